@@ -1,0 +1,1 @@
+"""Sources, scaling, tiles and repair, on NumPy alone."""
