@@ -1,0 +1,58 @@
+"""What estimators accept, and how they check their options."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import issparse
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import validate_data
+
+from unspeck.data.errors import InputError
+from unspeck.data.source import ArraySource
+
+
+def as_array(images: Any) -> NDArray:
+    if np.ma.isMaskedArray(images):
+        raise InputError(
+            "The input is a masked array. Put NaN in its masked places: array.astype(float).filled(np.nan)."
+        )
+    return np.asarray(images)
+
+
+def is_list_of_pictures(images: Any) -> bool:
+    return isinstance(images, list | tuple) and all(getattr(item, "ndim", 0) >= 2 for item in images)
+
+
+def as_sources(estimator: BaseEstimator, X: Any, *, reset: bool) -> list[ArraySource]:
+    """Read (n, height, width[, channels]), a list of (height, width[, channels]), or rows as (n, features)."""
+    if is_list_of_pictures(X):
+        arrays = [as_array(item)[None] for item in X]
+    elif issparse(X) or as_array(X).ndim < 3:
+        # scikit-learn would take a picture's height for its feature count, so it checks only rows.
+        rows = validate_data(estimator, X, reset=reset, dtype="numeric", ensure_all_finite=False)
+        arrays = [rows[:, None]]
+    else:
+        arrays = [as_array(X)]
+    if any(array.ndim > 4 for array in arrays):
+        raise InputError("The input has too many axes. Reshape it to (pictures, height, width, channels).")
+    return [ArraySource(array, -1 if array.ndim == 4 else None) for array in arrays]
+
+
+def like_input(X: Any, arrays: list[NDArray]) -> Any:
+    """Undo `as_sources` for one result of each source."""
+    if is_list_of_pictures(X):
+        return [array[0] for array in arrays]
+    return arrays[0][:, 0] if as_array(X).ndim == 2 else arrays[0]
+
+
+def check_number(name: str, value: Any, low: float, high: float, *, whole: bool = False, also: tuple = ()) -> None:
+    """Require a number from `low` to `high`, or one of the words in `also`."""
+    if isinstance(value, Integral if whole else Real) and not isinstance(value, bool):
+        if low <= value <= high:  # type: ignore[operator]
+            return
+    elif isinstance(value, str | None) and value in also:
+        return
+    others = "".join(f", or {word!r}" for word in also)
+    raise InputError(f"{name} is {value!r}. Give a {'whole ' * whole}number from {low:,} to {high:,}{others}.")

@@ -1,0 +1,110 @@
+"""Stochastic EM for the mixture: each batch trains the network, recounts the law and renews the suspects."""
+
+import torch
+from torch import Tensor
+
+from unspeck.learning.batches import Batch, Batches
+from unspeck.learning.canvas import Canvas
+from unspeck.learning.context import measure_kinship
+from unspeck.learning.devices import has_bfloat16
+from unspeck.learning.law import CorruptionLaw
+from unspeck.learning.mixture import GROUP, Mixture, Verdict
+from unspeck.learning.screen import Outline, screen
+from unspeck.learning.tally import Tally
+from unspeck.learning.training import Schedule, train
+
+COLD_ROUNDS = 20
+COLD_VALUES = 2**14
+SCREEN_AT = (0, 100, 300)  # steps by which the law has changed enough to start the suspects afresh
+NOVICE_STEPS = 250  # until then the network is too poor to overrule the cold start on stuck levels
+VEILED_SHARE = 1 / 16
+
+
+def plan(pixels: int, channels: int) -> tuple[int, int]:
+    """The steps and batch size that a sample of this many pixels can make use of."""
+    draws = min(1.1e6 * (pixels / 512**2) ** 0.9, 6.8e6) * (1, 0.65, 0.5)[min(channels, GROUP) - 1]
+    batch_size = 512 * min(1 + int(draws / 1e6), 4)
+    return max(int(draws / batch_size), 500), batch_size
+
+
+def fit_mixture(
+    mixture: Mixture, crops: Tensor, batch_size: int, schedule: Schedule, seed: int
+) -> tuple[int, list[float]]:
+    """Fit a new mixture to scaled `crops`, on their device. Return the steps taken and the loss curve."""
+    generator = torch.Generator().manual_seed(seed)
+    # The caller may have turned gradients off.
+    with torch.enable_grad():
+        mixture.predictor.initialise(generator)
+        objective = MixtureObjective(mixture.to(crops.device), Canvas(crops), batch_size, generator)
+        return train(mixture.predictor, objective, schedule)
+
+
+def start_cold(law: CorruptionLaw, canvas: Canvas, pixels: Tensor) -> None:
+    """Fit the law against the screen alone. A network that starts with no law learns the corruption as signal."""
+    outline = Outline.of(canvas.values, canvas.stride)
+    law.lay_out(outline.values, (outline.values - outline.level).abs() > 4 * outline.deviation)
+    tally, size = Tally(law), min(max(COLD_VALUES // len(outline.values), 1024), len(pixels))
+    for start in range(0, COLD_ROUNDS * size, size):
+        part = outline[pixels[torch.arange(start, start + size, device=pixels.device) % len(pixels)]]
+        tally.count_bins(slice(None), part.judge(law), keep=0.6)
+
+
+def loss(verdict: Verdict, chances: Tensor) -> Tensor:
+    """The negative log-likelihood, weighted toward contrast: unweighted, it spends the network on flat areas.
+
+    The cap stops the neighbours of one unnoticed outlier from owning a batch.
+    """
+    weight = verdict.contrast.sqrt()
+    weight = weight.clamp_max(4 * weight.mean()) / chances
+    return -verdict.log_likelihood @ weight / weight.sum()
+
+
+class MixtureObjective:
+    """Called with a step number, takes the E-step on the next batch and returns its loss."""
+
+    def __init__(self, mixture: Mixture, canvas: Canvas, batch_size: int, generator: torch.Generator) -> None:
+        self.mixture, self.canvas = mixture, canvas
+        self.bfloat16 = has_bfloat16(canvas.values.device)
+        self.batches = Batches(canvas, batch_size, generator)
+        self.batch = next(self.batches)
+        self.tally = Tally(mixture.law)
+        self.suspected = self.batches.pixels[:0]
+        start_cold(mixture.law, canvas, self.batches.pixels)
+
+    def __call__(self, step: int) -> Tensor:
+        if step in SCREEN_AT:
+            self.screen_afresh(expect_blobs=step == 0)
+        visit, group = divmod(step, len(self.mixture.groups))
+        if group == 0:
+            self.batch = next(self.batches)
+        channels, (positions, views, chances) = self.mixture.groups[group], self.batch
+        verdict = self.mixture(self.canvas, group, positions, views, self.veils(channels, self.batch), self.bfloat16)
+
+        self.canvas.suspects[channels, positions] = verdict.suspects
+        keep = 1 - 1 / (5 + visit / 5)  # counts span the last fifth of the run
+        self.tally.count_bins(channels, verdict.evidence, keep, inertia=1e12 if step < NOVICE_STEPS else 1e4)
+        self.tally.count_crowds(verdict.evidence, keep)
+        if step >= 20:
+            self.tally.count_causes(verdict.evidence, verdict.causes, 0.9)
+        return loss(verdict, chances)
+
+    def screen_afresh(self, expect_blobs: bool) -> None:
+        mixture, canvas, pixels = self.mixture, self.canvas, self.batches.pixels
+        mixture.law.find_backgrounds(canvas.values)
+        canvas.suspects = mixture.law.suspects(slice(None), canvas.values, screen(canvas, mixture.law, expect_blobs))
+        self.batches.favour_contrast(canvas)
+        self.suspected = pixels[canvas.suspects.any(0)[pixels]]
+        for group, channels in enumerate(mixture.groups):
+            if channels.stop - channels.start > 1:
+                mixture.reader.kinship[group] = measure_kinship(canvas, channels)
+
+    def veils(self, channels: slice, batch: Batch) -> Tensor | None:
+        """Gaps borrowed from around real suspects, to lay over some windows, if corruption comes in clusters.
+
+        Without them the network sees large gaps only at blobs, and learns to expect a blob in each.
+        """
+        if not len(self.suspected) or self.mixture.law.clustering[-1] == 1:
+            return None
+        count = 1 + int(VEILED_SHARE * len(batch.positions))
+        lenders = self.suspected[batch.positions[:count] % len(self.suspected)]
+        return self.canvas.windows(channels, lenders, batch.views[:count])[1]

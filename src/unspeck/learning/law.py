@@ -1,0 +1,140 @@
+"""What the corruption looks like: per channel, a few stuck levels and two histograms."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from unspeck.data.scaling import REACH
+
+STUCK_LEVELS = 6
+VALUE_BINS = 32
+OCTAVES = 25
+KINDS = {"stuck": STUCK_LEVELS, "random": VALUE_BINS, "bright": OCTAVES, "dark": OCTAVES}
+FIRST_HIT = STUCK_LEVELS + VALUE_BINS
+BINS = sum(KINDS.values())
+CROWDS = 4  # none, one, two, or more suspects among the adjacent pixels
+
+SUSPICION = 0.3  # a value this likely to be corrupt is hidden from its neighbours
+SUSPICION_AT_LIMIT = 0.02  # one salt grain in plain sight spoils a whole window
+BACKGROUND_SHARE = 0.1
+
+
+@dataclass
+class Match:
+    """The stuck level, the value bin and the hit bin that could each have made a value."""
+
+    bins: Tensor  # (channels, 3, batch)
+    masses: Tensor  # the same shape: the chance of that corruption giving that very value
+
+    @property
+    def mass(self) -> Tensor:
+        return self.masses.sum(1).clamp_min(1e-30)
+
+
+@dataclass
+class Evidence:
+    """What a batch says about the law. Tensors are (channels, batch)."""
+
+    match: Match
+    corrupt: Tensor  # the posterior chance
+    present: Tensor
+    mean: Tensor  # of the clean value, given the neighbours alone
+    deviation: Tensor
+    crowd: Tensor
+
+
+class CorruptionLaw(nn.Module):
+    """The chance that a value is replaced by a stuck level or a random value, or has a hit added.
+
+    `rates[channel, bin]` is the share of all values that each bin corrupts. Bins cover `lower`
+    to `upper`: values for the first two kinds, signed residuals for hits.
+    """
+
+    rates: Tensor
+    lower: Tensor
+    upper: Tensor
+    limits: Tensor  # the least and greatest value, at which clean values may saturate
+    background: Tensor  # whether each limit is a background, such as the black around a digit
+    span: Tensor  # the width of the bulk of the values
+    clustering: Tensor  # how many times likelier corruption is in each crowd
+    together: Tensor  # see `posterior.pattern_masses`
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        for name in ("rates", "lower", "upper"):
+            self.register_buffer(name, torch.zeros(channels, BINS))
+        self.register_buffer("limits", torch.zeros(channels, 2))
+        self.register_buffer("background", torch.zeros(channels, 2, dtype=torch.bool))
+        self.register_buffer("span", torch.ones(channels))
+        self.register_buffer("clustering", torch.ones(CROWDS))
+        self.register_buffer("together", torch.tensor([0.6, 0.2, 0.2]))
+
+    def lay_out(self, values: Tensor, outlying: Tensor) -> None:
+        """Place the bins over a sample, (channels, n), and start from a vague guess."""
+        octaves = 2.0 ** torch.arange(OCTAVES + 1, device=values.device)
+        self.lower[:, FIRST_HIT:] = torch.cat([octaves[:-1], -octaves[1:]])
+        self.upper[:, FIRST_HIT:] = torch.cat([octaves[1:], -octaves[:-1]])
+        for channel, (row, far) in enumerate(zip(values, outlying, strict=True)):
+            present = row[~row.isnan()] if not row.isnan().all() else row.new_zeros(1)
+            self.limits[channel] = torch.stack(present.aminmax())
+            quartiles = present[:: 1 + len(present) // 10**5].quantile(row.new_tensor([0.25, 0.75]))
+            span = self.span[channel] = quartiles.diff()[0].clamp_min(32)
+            ends = ((self.limits[channel] + row.new_tensor([-0.5, 0.5])) / span).asinh()
+            edges = span * torch.linspace(ends[0], ends[1], VALUE_BINS + 1, device=row.device).sinh()
+            levels, counts = row[far].unique(return_counts=True)
+            commonest = levels[counts.argsort(descending=True, stable=True)][:STUCK_LEVELS]
+            stuck = row.new_full((STUCK_LEVELS,), 2 * REACH)  # a spare level matches nothing
+            stuck[: len(commonest)] = commonest.sort().values
+            self.lower[channel, :FIRST_HIT] = torch.cat([stuck, edges[:-1]])
+            self.upper[channel, :FIRST_HIT] = torch.cat([stuck, edges[1:]])
+        self.rates[:] = 1e-3
+        self.rates[:, :STUCK_LEVELS] = 1e-2
+
+    def find_backgrounds(self, values: Tensor) -> None:
+        """A limit is a background if much of the sample, (channels, n), lies there, and mostly by right."""
+        shares = (values[:, None] == self.limits[..., None]).sum(-1) / (~values.isnan()).sum(-1, keepdim=True)
+        stuck = self.match(slice(None), self.limits, self.limits).masses[:, 0]
+        self.background[:] = (shares > BACKGROUND_SHARE) & (shares > 2 * stuck)
+
+    def suspects(self, channels: slice, values: Tensor, chance: Tensor) -> Tensor:
+        """Which values to hide from their neighbours.
+
+        Background is never hidden. Whether it was would depend on the pixel next to it, and so give that pixel away.
+        """
+        bars = torch.where(self.background[channels], 2.0, SUSPICION_AT_LIMIT)
+        low, high = (values == limit[:, None] for limit in self.limits[channels].T)
+        return chance > bars[:, :1].where(low, bars[:, 1:].where(high, SUSPICION))
+
+    def density(self, channels: slice) -> Tensor:
+        return self.rates[channels] / (self.upper[channels] - self.lower[channels]).clamp_min(1)
+
+    def match(self, channels: slice, values: Tensor, expected: Tensor) -> Match:
+        """Look up finite `values`, (channels, batch), whose clean values should be near `expected`."""
+        lower, span = self.lower[channels], self.span[channels, None]
+        level = sum((values >= lower[:, index, None] for index in range(1, STUCK_LEVELS)), torch.zeros_like(values))
+        first, last = (
+            (edge[:, None] / span).asinh() for edge in (lower[:, STUCK_LEVELS], self.upper[channels, FIRST_HIT - 1])
+        )
+        place = ((values / span).asinh_() - first) * (VALUE_BINS / (last - first))
+        inside = place.clamp(0, VALUE_BINS - 0.5)
+        residual = values - expected
+        octave = residual.abs().clamp_(1, 2 ** (OCTAVES - 1)).log2_()
+        hit = octave.floor_().add_(residual < 0, alpha=OCTAVES).add_(FIRST_HIT)
+        bins = torch.stack([level, inside + STUCK_LEVELS, hit], dim=1).long()
+        masses = self.density(channels).gather(1, bins.flatten(1)).view(bins.shape)
+        masses[:, 0] *= values == lower.gather(1, bins[:, 0])
+        masses[:, 1] *= (place - inside).abs_() < 1
+        return Match(bins, masses)
+
+    def rate(self, channels: slice) -> Tensor:
+        return self.rates[channels].sum(1, keepdim=True)
+
+    def boost(self, channels: slice, crowd: Tensor) -> Tensor:
+        return torch.minimum(self.clustering[crowd], 0.9 / self.rate(channels))
+
+    def limits_near(self, channels: slice, level: Tensor) -> Tensor:
+        """The limits, (2, channels, batch). They lapse where new data lies beyond all that the fit saw."""
+        limits = self.limits[channels].T[..., None]
+        lapsed = (level < limits[0] - 1) | (level > limits[1] + 1)
+        return limits + lapsed * limits.new_tensor([-4 * REACH, 4 * REACH])[:, None, None]

@@ -1,0 +1,90 @@
+"""The mixture of a clean forecast and a corruption law, put to work on a canvas."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from unspeck.learning import posterior
+from unspeck.learning.canvas import ADJACENT, Canvas
+from unspeck.learning.context import ContextReader
+from unspeck.learning.law import CROWDS, CorruptionLaw, Evidence
+from unspeck.learning.predictor import Predictor
+
+GROUP = 3
+
+
+@dataclass
+class Verdict:
+    """What the mixture makes of a batch of pixels. Tensors are (channels, batch) unless marked."""
+
+    log_likelihood: Tensor  # (batch,)
+    contrast: Tensor  # (batch,)
+    evidence: Evidence
+    estimate: Tensor  # the posterior mean of the clean value
+    suspects: Tensor
+    causes: Tensor  # (3, batch): the chance that each cause in `CorruptionLaw.together` struck every channel
+
+
+class Mixture(nn.Module):
+    """Everything that is learnt. Channels go three at a time through one shared network."""
+
+    def __init__(self, channels: int, width: int, depth: int) -> None:
+        super().__init__()
+        size = min(channels, GROUP)
+        starts = [min(start, channels - size) for start in range(0, channels, size)]
+        self.groups = [slice(start, start + size) for start in starts]
+        self.law = CorruptionLaw(channels)
+        self.reader = ContextReader(size, len(starts))
+        # Building a layer draws from torch's global generator, which belongs to the user.
+        with torch.random.fork_rng(devices=[]):
+            self.predictor = Predictor(self.reader.size, size, len(starts), width, depth)
+
+    def forward(
+        self,
+        canvas: Canvas,
+        group: int,
+        positions: Tensor,
+        views: Tensor,
+        veils: Tensor | None = None,
+        bfloat16: bool = False,
+    ) -> Verdict:
+        """Judge one group of channels at `positions`. `veils` hide more neighbours in the first few windows."""
+        channels, law = self.groups[group], self.law
+        windows, suspects = canvas.windows(channels, positions, views)
+        crowd = suspects[..., :ADJACENT].sum(-1).clamp_max_(CROWDS - 1)
+        if veils is not None:
+            suspects[:, : veils.shape[1]] |= veils
+        context = self.reader(windows, suspects, group, law.span[channels], law.limits[channels])
+        forecast = self.predictor(context, views, group, bfloat16)
+        limits = law.limits_near(channels, context.level)
+        mean, deviation = forecast.moments(limits)
+        values = canvas.values[channels].index_select(1, positions)
+        present = ~values.isnan()
+        values = values.where(present, mean)
+        fit = posterior.fit_clean(forecast, values, present, law.limits[channels])
+
+        with torch.no_grad():
+            match = law.match(channels, values, mean)
+            density = (match.mass / law.rate(channels)).where(present, 1)
+            rate = law.rate(channels) * law.boost(channels, crowd)
+            agreement = posterior.log_agreement(forecast, values - mean).where(present.all(0), posterior.NEVER)
+            corrupt_mass, causes = posterior.pattern_masses(density, rate, law.together, agreement)
+        joint = fit.log_mass + corrupt_mass[:, None]
+        top = joint.detach().amax((0, 1))
+        # The clamp keeps denormal numbers, which are very slow, out of the gradient.
+        weight = (joint - top).clamp_min(-30).exp()
+        total = weight.sum((0, 1))
+        log_likelihood = top + total.log()
+
+        with torch.no_grad():
+            weight = weight / total
+            bits, patterns = posterior.pattern_bits(len(values), values.device), weight.sum(1)
+            corrupt = (bits @ patterns).clamp_max_(1) * present
+            expected = posterior.expected_values(forecast, fit.factor_mean, fit.factor_variance, limits)
+            trusted = (1 - bits[..., None]) * present[:, None]
+            estimate = (expected * weight).sum(2).lerp(patterns * values[:, None], trusted).sum(1)
+        evidence = Evidence(match, corrupt, present, mean, deviation, crowd)
+        # A suspect must also be wrong: salt on a white sky does its neighbours no harm.
+        suspects = law.suspects(channels, values, corrupt) & ((estimate - values).abs() > 0.5)
+        return Verdict(log_likelihood, context.contrast, evidence, estimate, suspects, causes * patterns[-1])

@@ -1,0 +1,74 @@
+"""Inference: screen every value, then let the network settle the doubtful ones in turn."""
+
+import torch
+from torch import Tensor
+
+from unspeck.learning.canvas import ADJACENT, Canvas
+from unspeck.learning.mixture import Mixture
+from unspeck.learning.screen import DOUBT, screen
+
+SWEEPS = 4
+BATCH = 4096
+UNSETTLED = 20  # a changed verdict reopens those of this many nearest neighbours
+
+
+@torch.inference_mode()
+def restore(mixture: Mixture, frames: Tensor, wanted: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The chance of corruption and the estimate for scaled `frames`, (n, height, width, channels).
+
+    The missing values that `wanted` marks are filled, and score 1.
+    """
+    canvas = Canvas(frames)
+    score = screen(canvas, mixture.law)
+    canvas.suspects = mixture.law.suspects(slice(None), canvas.values, score)
+    estimate = canvas.values.clone()
+    doubtful = score > DOUBT
+    for group, channels in enumerate(mixture.groups):
+        settle(mixture, canvas, group, doubtful[channels].any(0), score[channels], estimate[channels])
+    if wanted is not None:
+        gaps = torch.zeros_like(canvas.suspects)
+        canvas.as_frames(gaps).copy_(wanted.movedim(-1, 0))
+        for group, channels in enumerate(mixture.groups):
+            fill_gaps(mixture, canvas, group, gaps[channels].any(0).nonzero()[:, 0], estimate[channels])
+        score.masked_fill_(gaps, 1)
+        estimate.nan_to_num_()
+    return canvas.as_frames(score).movedim(0, -1), canvas.as_frames(estimate).movedim(0, -1)
+
+
+def settle(mixture: Mixture, canvas: Canvas, group: int, stale: Tensor, score: Tensor, estimate: Tensor) -> None:
+    """Judge the `stale` pixels, and again while their neighbours change, writing to `score` and `estimate`.
+
+    Pixels take turns on a 2 x 2 lattice: two that touch, judged at once, can swap verdicts for ever.
+    """
+    channels = mixture.groups[group]
+    doubtful = stale.nonzero()[:, 0]
+    quarters = canvas.quarter(doubtful)
+    for turn in [doubtful[quarters == quarter] for quarter in range(4)] * SWEEPS:
+        pending = turn[stale[turn]]
+        if not len(pending):
+            continue
+        stale[pending] = False
+        verdicts = []
+        for positions in pending.split(BATCH):
+            verdict = mixture(canvas, group, positions, torch.zeros_like(positions))
+            score[:, positions], estimate[:, positions] = verdict.evidence.corrupt, verdict.estimate
+            verdicts.append(verdict.suspects)
+        suspects = torch.cat(verdicts, dim=1)
+        changed = pending[(suspects != canvas.suspects[channels, pending]).any(0)]
+        canvas.suspects[channels, pending] = suspects
+        stale[changed[:, None] + canvas.offsets[0, :UNSETTLED]] = True
+
+
+def fill_gaps(mixture: Mixture, canvas: Canvas, group: int, gaps: Tensor, estimate: Tensor) -> None:
+    """Fill the missing values at positions `gaps`, from the rim of each hole inward, writing to `estimate`."""
+    channels = mixture.groups[group]
+    while len(gaps):
+        known = ~canvas.values[channels].isnan().all(0)
+        on_rim = known[gaps] | known[gaps[:, None] + canvas.offsets[0, :ADJACENT]].any(1)
+        if not on_rim.any():
+            return
+        rim, gaps = gaps[on_rim], gaps[~on_rim]
+        guesses = [mixture(canvas, group, part, torch.zeros_like(part)).estimate for part in rim.split(BATCH)]
+        missing, filled = canvas.values[channels, rim].isnan(), torch.cat(guesses, dim=1)
+        estimate[:, rim] = filled.where(missing, estimate[:, rim])
+        canvas.values[channels, rim] = filled.where(missing, canvas.values[channels, rim])

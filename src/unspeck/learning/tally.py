@@ -1,0 +1,63 @@
+"""The M-step for a corruption law, from running counts."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from unspeck.learning.law import BINS, CROWDS, FIRST_HIT, STUCK_LEVELS, CorruptionLaw, Evidence
+
+RAREST = 1e-8  # no bin is impossible, so a gross outlier of a new kind is still caught
+COMMONEST = 0.7
+TELLING = 3.0, 23.0  # deviations from the forecast at which a bin starts and stops gaining weight
+FULL_WEIGHT = (TELLING[1] - TELLING[0]) ** 2
+CLUSTERED = 3.0  # a smaller excess among crowds also arises from false alarms in fine texture
+
+
+def telling_weights(law: CorruptionLaw, channels: slice, evidence: Evidence) -> Tensor:
+    """(channels, bins, batch): how firmly the neighbours rule each bin out as a clean value."""
+    lower, upper = law.lower[channels, :, None], law.upper[channels, :, None]
+    origin = evidence.mean[:, None] * (torch.arange(BINS, device=lower.device) < FIRST_HIT)[:, None]
+    distance = origin.sub_((lower + upper) / 2).abs_().sub_((upper - lower) / 2).div_(evidence.deviation[:, None] + 0.5)
+    return distance.clamp_(*TELLING).sub_(TELLING[0]).square_()
+
+
+class Tally:
+    """Counts corruption, each bin only where the neighbours rule it out as a clean value.
+
+    That choice does not look at the value itself, so it is unbiased. It stops the law from swallowing
+    real spikes, such as a saturated sky, which plain maximum likelihood would hand to it.
+    `keep` is the weight left to earlier counts.
+    """
+
+    def __init__(self, law: CorruptionLaw) -> None:
+        self.law = law
+        self.found, self.chances = torch.zeros_like(law.rates), torch.zeros_like(law.rates)
+        self.crowded = law.rates.new_zeros(2, CROWDS)
+        self.causes = law.together.clone()
+
+    def count_bins(self, channels: slice, evidence: Evidence, keep: float, inertia: float = 0) -> None:
+        """`inertia` is the weight of the present rates of stuck levels against the counts."""
+        weight, match = telling_weights(self.law, channels, evidence), evidence.match
+        blame = (evidence.corrupt / match.mass)[:, None] * match.masses * weight.gather(1, match.bins)
+        exposure = evidence.present * self.law.boost(channels, evidence.crowd)
+        found = self.found[channels].mul_(keep).scatter_add_(1, match.bins.flatten(1), blame.flatten(1))
+        chances = self.chances[channels].mul_(keep).add_((exposure[:, None] @ weight.mT)[:, 0])
+        rates = found / (chances + FULL_WEIGHT) + RAREST
+        if inertia:
+            stuck, before = (..., slice(STUCK_LEVELS)), self.law.rates[channels]
+            rates[stuck] = (found[stuck] + inertia * before[stuck]) / (chances[stuck] + inertia) + RAREST
+        self.law.rates[channels] = rates * (COMMONEST / rates.sum(1, keepdim=True)).clamp_max(1)
+
+    def count_crowds(self, evidence: Evidence, keep: float) -> None:
+        found, seen = self.crowded.mul_(keep)
+        crowds = one_hot(evidence.crowd.flatten(), CROWDS).float()
+        found += evidence.corrupt.flatten() @ crowds
+        seen += evidence.present.flatten().float() @ crowds
+        excess = found / (seen * found.sum() / seen.sum().clamp_min(1) + 0.3)
+        self.law.clustering[1:] = excess.where(excess > CLUSTERED, 1)[1:]
+
+    def count_causes(self, evidence: Evidence, causes: Tensor, keep: float) -> None:
+        whole = len(evidence.corrupt) * causes[1:].sum(1)
+        single = (evidence.corrupt.sum() - whole.sum()).clamp_min(0)
+        self.causes.mul_(keep).add_(torch.cat([single[None], whole])).clamp_min_(1e-3)
+        self.law.together[:] = self.causes / self.causes.sum()
