@@ -1,0 +1,13 @@
+from . import corruption as corruption
+from . import io as io
+from . import metrics as metrics
+from .data.errors import InputError as InputError
+from .data.errors import OutputError as OutputError
+from .data.errors import UnspeckError as UnspeckError
+from .estimators.mixture import MixtureAutoencoder as MixtureAutoencoder
+from .models.storage import load as load
+from .models.storage import save as save
+from .workflow.arrays import Result as Result
+from .workflow.arrays import clean_images as clean_images
+from .workflow.files import clean_files as clean_files
+from .workflow.findings import Summary as Summary

@@ -1,0 +1,3 @@
+from unspeck.cli.main import main
+
+main()

@@ -1,0 +1,41 @@
+"""The `unspeck` command. Verbs import their machinery when they run, so that `--help` is instant."""
+
+import logging
+import signal
+from typing import Any
+
+import click
+
+from unspeck.cli import verbs
+from unspeck.data.errors import UnspeckError
+
+
+class Unspeck(click.Group):
+    """Shows errors that a user can remedy as a message, with exit status 1."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except UnspeckError as error:
+            raise click.ClickException(str(error)) from error
+        except MemoryError as error:
+            raise click.ClickException("Out of memory. Close other programs, or cut very large frames up.") from error
+
+
+@click.group(
+    cls=Unspeck,
+    commands=[verbs.clean, verbs.fit, verbs.inspect, verbs.demo],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="unspeck")
+def unspeck() -> None:
+    """Remove specks, hot pixels and other sparse corruption from pictures, with no clean data and no tuning."""
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s")
+    # tifffile logs the same damage that unspeck then reports in plain words.
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+    # A polite kill then tidies up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    unspeck()

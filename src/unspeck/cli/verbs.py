@@ -1,0 +1,114 @@
+"""The verbs. Results go to standard output, progress and errors to standard error."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from unspeck.cli import options
+from unspeck.cli.options import PATH
+
+
+def finish(lines: list[str], facts: dict[str, Any], as_json: bool) -> None:
+    """Print the result, and exit with status 1 if any file failed."""
+    # A name that is not valid UTF-8 must not stop the summary.
+    click.echo(json.dumps(facts, indent=2) if as_json else "\n".join(lines).encode(errors="replace").decode())
+    if facts.get("failures"):
+        sys.exit(1)
+
+
+@click.command()
+@click.argument("source", metavar="INPUT", type=PATH)
+@click.option("-o", "--output", type=PATH, required=True, help="A file for a file, a folder for a folder.")
+@click.option("--model", "model_path", type=PATH, help="Use a model from `unspeck fit`, in place of a new fit.")
+@click.option("--masks", type=PATH, help="A folder for masks of the replaced values.")
+@click.option("--report", type=PATH, help="Write an HTML report here.")
+@click.option("--sensitivity", type=click.FloatRange(0.01, 0.99), help="Higher replaces more.  [default: 0.5]")
+@click.option("--fill-missing/--keep-missing", default=None, help="What to do with NaN and infinity.  [default: keep]")
+@options.model_options
+@options.overwrite
+@options.as_json
+def clean(
+    source: Path,
+    output: Path,
+    model_path: Path | None,
+    masks: Path | None,
+    report: Path | None,
+    sensitivity: float | None,
+    overwrite: bool,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Clean a PNG, TIFF or NPY file, or a folder of them."""
+    from unspeck.models.storage import load
+    from unspeck.workflow.destinations import identity
+    from unspeck.workflow.files import clean_files
+
+    chosen = options.for_model(threshold=None if sensitivity is None else round(1 - sensitivity, 9), **given)
+    model = load(model_path) if model_path else None
+    if model_path and report and identity(report) == identity(model_path):
+        raise click.UsageError(f"{report} is the model, which is never changed. Give the report another name.")
+    summary = clean_files(source, output, model, masks=masks, report=report, overwrite=overwrite, **chosen)
+    written = [str(path) for path in (output, masks, report) if path] if summary.files else []
+    finish(summary.lines() + [f"Wrote {', '.join(written)}"] * bool(written), summary.as_json(), as_json)
+
+
+@click.command()
+@click.argument("source", metavar="INPUT", type=PATH)
+@click.option("-o", "--output", type=PATH, required=True, help="The model file, such as model.safetensors.")
+@options.model_options
+@options.overwrite
+@options.as_json
+def fit(source: Path, output: Path, overwrite: bool, as_json: bool, **given: Any) -> None:
+    """Learn a model, to use later with `clean --model`."""
+    from unspeck.io.discovery import find_images
+    from unspeck.models.storage import save
+    from unspeck.workflow.arrays import configured
+    from unspeck.workflow.destinations import check_targets
+    from unspeck.workflow.files import fit_files
+    from unspeck.workflow.inspection import describe_model
+
+    model, found = configured(None, options.for_model(**given)), find_images(source)
+    check_targets([output], found, overwrite)
+    try:
+        fit_files(found, [stack for file in found.files for stack in file.sources], model)
+    finally:
+        for reason in found.failures.values():
+            click.echo(reason, err=True)
+    save(model, output, overwrite=overwrite)
+    lines, facts = describe_model(model)
+    finish(
+        [*lines, f"Wrote {output}"],
+        facts | {"failures": {str(path): why for path, why in found.failures.items()}},
+        as_json,
+    )
+
+
+@click.command()
+@click.argument("path", type=PATH)
+@options.as_json
+def inspect(path: Path, as_json: bool) -> None:
+    """Show how pictures or a model file are understood."""
+    from unspeck.workflow.inspection import describe
+
+    finish(*describe(path), as_json)
+
+
+@click.command()
+@click.option("-o", "--output", type=PATH, default="unspeck-demo", show_default=True, help="A folder for the results.")
+@options.model_options
+@options.overwrite
+@options.as_json
+def demo(output: Path, overwrite: bool, as_json: bool, **given: Any) -> None:
+    """Corrupt three bundled photographs, and clean them."""
+    from unspeck.workflow.demo import run_demo
+
+    summary, scores = run_demo(output, overwrite, **options.for_model(**given))
+    lines = [
+        *summary.lines(),
+        "PSNR against the originals: " + ", ".join(f"{name} {score:.1f} dB" for name, score in scores.items()) + ".",
+        f"See {output / 'before-after.png'} and {output / 'report.html'}",
+    ]
+    finish(lines, summary.as_json() | {"psnr": scores}, as_json)

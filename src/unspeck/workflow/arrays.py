@@ -1,0 +1,73 @@
+"""Arrays in, cleaned arrays out."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+from unspeck.data.errors import InputError
+from unspeck.data.repair import repair_arrays
+from unspeck.data.source import ArraySource
+from unspeck.estimators.inputs import as_array, is_list_of_pictures
+from unspeck.estimators.mixture import MixtureAutoencoder
+
+
+@dataclass(frozen=True)
+class Result:
+    """`data`, `mask` and `score` have the input's shape, and are lists if it was one.
+
+    `data[~mask]` is the input, bit for bit. `score` is each value's chance of being corrupt,
+    and `mask` is `score > model.threshold`.
+    """
+
+    data: Any
+    mask: Any
+    score: Any
+    model: MixtureAutoencoder
+
+
+def configured(model: MixtureAutoencoder | None, options: dict[str, Any]) -> MixtureAutoencoder:
+    """A copy of `model`, or a new one, with these options."""
+    if not isinstance(model, MixtureAutoencoder | None):
+        raise InputError(f"model is a {type(model).__name__}. Give a model, such as unspeck.load(path) returns.")
+    chosen = MixtureAutoencoder() if model is None else copy.copy(model)
+    known = chosen.get_params()
+    if unknown := sorted(set(options) - set(known)):
+        raise InputError(f"There is no option {unknown[0]!r}. The options are: {', '.join(known)}.")
+    chosen.set_params(**options).check_options()
+    return chosen
+
+
+def clean_images(
+    images: Any,
+    *,
+    model: MixtureAutoencoder | None = None,
+    channel_axis: int | None = None,
+    alpha: bool | None = None,
+    **options: Any,
+) -> Result:
+    """Remove sparse corruption from pictures, learning from those pictures alone.
+
+    Parameters
+    ----------
+    images : (h, w), (n, h, w), (h, w, c), (n, h, w, c), or a list of such arrays of any sizes.
+    model : a fitted model to use in place of a new fit. It is not changed.
+    channel_axis : by default the last of four axes, or the last of any if it is at most 4 long.
+    alpha : whether the last channel is left alone. By default it is where `channel_axis` is not
+        given and there are 4 channels, or 2 of uint8.
+    options : any parameter of `MixtureAutoencoder`, such as `threshold` or `fill_missing`.
+
+    Examples
+    --------
+    >>> result = clean_images(stack)  # doctest: +SKIP
+    >>> keener = clean_images(stack, model=result.model, threshold=0.2)  # doctest: +SKIP
+    """
+    cleaner, listed = configured(model, options), is_list_of_pictures(images)
+    named = [(f"Picture {index}", item) for index, item in enumerate(images)] if listed else [("The input", images)]
+    sources = [ArraySource.guess(as_array(item), channel_axis, alpha, name) for name, item in named]
+    if not cleaner.__sklearn_is_fitted__():
+        cleaner.fit_sources(list(sources))
+    cleaner.check_sources(sources)
+    repairs = repair_arrays(cleaner.repair, sources)
+    parts = ([getattr(repair, name) for repair in repairs] for name in ("data", "mask", "score"))
+    data, mask, score = (part if listed else part[0] for part in parts)
+    return Result(data, mask, score, cleaner)

@@ -1,0 +1,88 @@
+"""The stream of blocks from readers, through a model, to writers."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unspeck.data.errors import InputError
+from unspeck.data.repair import Repair, repair_stream
+from unspeck.data.source import Source
+from unspeck.io.atomic import new_file
+from unspeck.io.image_file import ImageFile
+from unspeck.workflow.findings import FileResult, Summary
+from unspeck.workflow.gallery import Gallery
+
+
+class Piece(NamedTuple):
+    file: ImageFile
+    source: Source
+    first: int  # the number of its first frame in the file
+
+
+def read_files(files: list[ImageFile], failures: dict[Path, str]) -> Iterator[tuple[Piece, NDArray]]:
+    """Every block in order. A file that fails is noted, and its blocks simply end."""
+    for file in files:
+        first = 0
+        try:
+            for source in file.sources:
+                for frames in source.blocks():
+                    yield Piece(file, source, first + frames.start), source.read(frames)
+                first += len(source)
+        except InputError as error:
+            failures[file.path] = str(error)
+
+
+def repair_files(
+    files: list[ImageFile], summary: Summary, advance: Callable[[int], object]
+) -> Iterator[tuple[Piece, Repair]]:
+    # Like kinds side by side can share a batch.
+    blocks = read_files(sorted(files, key=lambda file: file.sources[0].kind), summary.failures)
+    for kind, alike in groupby(blocks, key=lambda pair: pair[0].source.kind):
+        for piece, repair in repair_stream(summary.models[kind].repair, alike):
+            yield piece, repair
+            advance(len(repair.data))
+
+
+def write_file(
+    file: ImageFile,
+    pieces: Iterator[tuple[Piece, Repair]],
+    result: FileResult,
+    mask_path: Path | None,
+    gallery: Gallery | None,
+    overwrite: bool,
+) -> None:
+    """Write one file's repaired blocks, and count them into `result`."""
+    spooled: list[tuple[tuple[int, ...], bytes]] = []  # masks are sparse, and wait here packed
+
+    def frames() -> Iterator[NDArray]:
+        expected = sum(map(len, file.sources))
+        for piece, repair in pieces:
+            channels = piece.source.kind.channels
+            mask = repair.mask[..., :channels]
+            result.values += mask.size
+            result.replaced += int(np.count_nonzero(mask))
+            result.missing += mask.size - int(np.count_nonzero(np.isfinite(repair.given[..., :channels])))
+            if mask_path is not None:
+                spooled.append((mask.shape, zlib.compress(np.packbits(mask).tobytes(), 1)))
+            if gallery is not None:
+                gallery.offer(file.path, piece.first, repair, channels)
+            expected -= len(mask)
+            yield from repair.data
+        if expected:
+            raise InputError(f"{file.path} could not be read to its end. Copy or export it again.")
+
+    with new_file(result.output, overwrite) as stream:
+        file.write(stream, frames())
+    if mask_path is not None:
+        unpacked = (
+            (shape, np.unpackbits(np.frombuffer(zlib.decompress(packed), np.uint8))) for shape, packed in spooled
+        )
+        with new_file(mask_path, overwrite) as stream:
+            file.write_mask(
+                stream, (frame for shape, bits in unpacked for frame in np.resize(bits, shape).astype(bool))
+            )
