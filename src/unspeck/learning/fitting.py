@@ -10,7 +10,7 @@ from unspeck.learning.devices import has_bfloat16
 from unspeck.learning.law import CorruptionLaw
 from unspeck.learning.mixture import GROUP, Mixture, Verdict
 from unspeck.learning.screen import Outline, screen
-from unspeck.learning.tally import Tally
+from unspeck.learning.tally import Tally, measure_crowding
 from unspeck.learning.training import Schedule, train
 
 COLD_ROUNDS = 20
@@ -73,7 +73,7 @@ class MixtureObjective:
 
     def __call__(self, step: int) -> Tensor:
         if step in SCREEN_AT:
-            self.screen_afresh(expect_blobs=step == 0)
+            self.screen_afresh()
         visit, group = divmod(step, len(self.mixture.groups))
         if group == 0:
             self.batch = next(self.batches)
@@ -83,15 +83,18 @@ class MixtureObjective:
         self.canvas.suspects[channels, positions] = verdict.suspects
         keep = 1 - 1 / (5 + visit / 5)  # counts span the last fifth of the run
         self.tally.count_bins(channels, verdict.evidence, keep, inertia=1e12 if step < NOVICE_STEPS else 1e4)
-        self.tally.count_crowds(verdict.evidence, keep)
         if step >= 20:
             self.tally.count_causes(verdict.evidence, verdict.causes, 0.9)
         return loss(verdict, chances)
 
-    def screen_afresh(self, expect_blobs: bool) -> None:
+    def screen_afresh(self) -> None:
         mixture, canvas, pixels = self.mixture, self.canvas, self.batches.pixels
-        mixture.law.find_backgrounds(canvas.values)
-        canvas.suspects = mixture.law.suspects(slice(None), canvas.values, screen(canvas, mixture.law, expect_blobs))
+        law = mixture.law
+        law.find_backgrounds(canvas.values)
+        canvas.suspects = law.suspects(slice(None), canvas.values, screen(canvas, law, blobs=True))
+        law.crowding[:] = measure_crowding(canvas, pixels[:400_000])
+        if not law.clusters:
+            canvas.suspects = law.suspects(slice(None), canvas.values, screen(canvas, law, blobs=False))
         self.batches.favour_contrast(canvas)
         self.suspected = pixels[canvas.suspects.any(0)[pixels]]
         for group, channels in enumerate(mixture.groups):
@@ -103,7 +106,7 @@ class MixtureObjective:
 
         Without them the network sees large gaps only at blobs, and learns to expect a blob in each.
         """
-        if not len(self.suspected) or self.mixture.law.clustering[-1] == 1:
+        if not len(self.suspected) or not self.mixture.law.clusters:
             return None
         count = 1 + int(VEILED_SHARE * len(batch.positions))
         lenders = self.suspected[batch.positions[:count] % len(self.suspected)]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from unspeck.data.scaling import REACH
+from unspeck.learning.canvas import ADJACENT
 
 STUCK_LEVELS = 6
 VALUE_BINS = 32
@@ -18,6 +19,11 @@ CROWDS = 4  # none, one, two, or more suspects among the adjacent pixels
 SUSPICION = 0.3  # a value this likely to be corrupt is hidden from its neighbours
 SUSPICION_AT_LIMIT = 0.02  # one salt grain in plain sight spoils a whole window
 BACKGROUND_SHARE = 0.1
+WARY_RATE, WARIEST = 0.2, 10
+
+
+def crowd_sizes(suspects: Tensor) -> Tensor:
+    return suspects[..., :ADJACENT].sum(-1).clamp_max_(CROWDS - 1)
 
 
 @dataclass
@@ -41,7 +47,6 @@ class Evidence:
     present: Tensor
     mean: Tensor  # of the clean value, given the neighbours alone
     deviation: Tensor
-    crowd: Tensor
 
 
 class CorruptionLaw(nn.Module):
@@ -57,7 +62,7 @@ class CorruptionLaw(nn.Module):
     limits: Tensor  # the least and greatest value, at which clean values may saturate
     background: Tensor  # whether each limit is a background, such as the black around a digit
     span: Tensor  # the width of the bulk of the values
-    clustering: Tensor  # how many times likelier corruption is in each crowd
+    crowding: Tensor  # the rate in each crowd, or zero where it is no higher than elsewhere
     together: Tensor  # see `posterior.pattern_masses`
 
     def __init__(self, channels: int) -> None:
@@ -67,7 +72,7 @@ class CorruptionLaw(nn.Module):
         self.register_buffer("limits", torch.zeros(channels, 2))
         self.register_buffer("background", torch.zeros(channels, 2, dtype=torch.bool))
         self.register_buffer("span", torch.ones(channels))
-        self.register_buffer("clustering", torch.ones(CROWDS))
+        self.register_buffer("crowding", torch.zeros(CROWDS))
         self.register_buffer("together", torch.tensor([0.6, 0.2, 0.2]))
 
     def lay_out(self, values: Tensor, outlying: Tensor) -> None:
@@ -130,8 +135,22 @@ class CorruptionLaw(nn.Module):
     def rate(self, channels: slice) -> Tensor:
         return self.rates[channels].sum(1, keepdim=True)
 
-    def boost(self, channels: slice, crowd: Tensor) -> Tensor:
-        return torch.minimum(self.clustering[crowd], 0.9 / self.rate(channels))
+    def local_rate(self, channels: slice, suspects: Tensor) -> Tensor:
+        """The rate at pixels whose neighbours, (channels, batch, neighbours), include these suspects."""
+        return self.crowding[crowd_sizes(suspects)].clamp_max(0.5).maximum(self.rate(channels))
+
+    @property
+    def clusters(self) -> bool:
+        return bool(self.crowding[-1] > 0)
+
+    def wariness(self, channels: slice, match: Match) -> Tensor:
+        """By how much training overstates the chance of corruption for each matched value.
+
+        A heavy tail explains rare hits as well as the law does, and a network would grow one wherever hits
+        are commoner than average. Overstating them takes away its gain, so its tails stay light.
+        """
+        factor = (WARY_RATE / self.rates[channels, STUCK_LEVELS:].sum(1, keepdim=True)).clamp(1, WARIEST)
+        return 1 + (factor - 1) * match.masses[:, 1:].sum(1) / match.mass
 
     def limits_near(self, channels: slice, level: Tensor) -> Tensor:
         """The limits, (2, channels, batch). They lapse where new data lies beyond all that the fit saw."""

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from unspeck.learning import posterior
-from unspeck.learning.canvas import ADJACENT, Canvas
+from unspeck.learning.canvas import Canvas
 from unspeck.learning.context import ContextReader
-from unspeck.learning.law import CROWDS, CorruptionLaw, Evidence
+from unspeck.learning.law import CorruptionLaw, Evidence
 from unspeck.learning.predictor import Predictor
 
 GROUP = 3
@@ -52,7 +52,7 @@ class Mixture(nn.Module):
         """Judge one group of channels at `positions`. `veils` hide more neighbours in the first few windows."""
         channels, law = self.groups[group], self.law
         windows, suspects = canvas.windows(channels, positions, views)
-        crowd = suspects[..., :ADJACENT].sum(-1).clamp_max_(CROWDS - 1)
+        rate = law.local_rate(channels, suspects)
         if veils is not None:
             suspects[:, : veils.shape[1]] |= veils
         context = self.reader(windows, suspects, group, law.span[channels], law.limits[channels])
@@ -67,24 +67,24 @@ class Mixture(nn.Module):
         with torch.no_grad():
             match = law.match(channels, values, mean)
             density = (match.mass / law.rate(channels)).where(present, 1)
-            rate = law.rate(channels) * law.boost(channels, crowd)
             agreement = posterior.log_agreement(forecast, values - mean).where(present.all(0), posterior.NEVER)
             corrupt_mass, causes = posterior.pattern_masses(density, rate, law.together, agreement)
         joint = fit.log_mass + corrupt_mass[:, None]
-        top = joint.detach().amax((0, 1))
-        # The clamp keeps denormal numbers, which are very slow, out of the gradient.
-        weight = (joint - top).clamp_min(-30).exp()
-        total = weight.sum((0, 1))
-        log_likelihood = top + total.log()
+        bits = posterior.pattern_bits(len(values), values.device)
+        wary = joint + (bits.T @ (law.wariness(channels, match).log() * present))[:, None]
+        top = wary.detach().amax((0, 1))
+        # The clamps keep denormal numbers, which are very slow, out of the sums and the gradient.
+        log_likelihood = top + (wary - top).clamp_min(-30).exp().sum((0, 1)).log()
 
         with torch.no_grad():
-            weight = weight / total
-            bits, patterns = posterior.pattern_bits(len(values), values.device), weight.sum(1)
+            weight = (joint - joint.amax((0, 1))).clamp_min_(-30).exp_()
+            weight /= weight.sum((0, 1))
+            patterns = weight.sum(1)
             corrupt = (bits @ patterns).clamp_max_(1) * present
             expected = posterior.expected_values(forecast, fit.factor_mean, fit.factor_variance, limits)
             trusted = (1 - bits[..., None]) * present[:, None]
             estimate = (expected * weight).sum(2).lerp(patterns * values[:, None], trusted).sum(1)
-        evidence = Evidence(match, corrupt, present, mean, deviation, crowd)
+        evidence = Evidence(match, corrupt, present, mean, deviation)
         # A suspect must also be wrong: salt on a white sky does its neighbours no harm.
         suspects = law.suspects(channels, values, corrupt) & ((estimate - values).abs() > 0.5)
         return Verdict(log_likelihood, context.contrast, evidence, estimate, suspects, causes * patterns[-1])

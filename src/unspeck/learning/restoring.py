@@ -19,7 +19,7 @@ def restore(mixture: Mixture, frames: Tensor, wanted: Tensor | None = None) -> t
     The missing values that `wanted` marks are filled, and score 1.
     """
     canvas = Canvas(frames)
-    score = screen(canvas, mixture.law)
+    score = screen(canvas, mixture.law, mixture.law.clusters)
     canvas.suspects = mixture.law.suspects(slice(None), canvas.values, score)
     estimate = canvas.values.clone()
     doubtful = score > DOUBT

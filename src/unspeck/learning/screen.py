@@ -1,18 +1,16 @@
 """A cheap first opinion on every value, so that the network runs only where there is doubt."""
 
 from dataclasses import dataclass
-from functools import reduce
 
 import torch
 from torch import Tensor, maximum, minimum
 from torch.nn.functional import pad
 
 from unspeck.learning.canvas import Canvas
-from unspeck.learning.law import CorruptionLaw, Evidence
+from unspeck.learning.law import SUSPICION, CorruptionLaw, Evidence
+from unspeck.learning.shapes import looks_real
 
 DOUBT = 0.01  # below this chance of corruption the screen has the last word
-BLOBBY = 15.0  # the clustering above which corruption may come in blobs that fool a 5 x 5 median
-CLIFF = 0.2  # the share of its height that a hit keeps one pixel away
 CHUNK = 2**17  # pixels at a time, to stay in the cache
 
 
@@ -58,15 +56,7 @@ class Outline:
         saturated = ((values == law.limits[:, :1]) | (values == law.limits[:, 1:])) & (values == self.level)
         corrupt = match.mass
         chance = corrupt / (corrupt + clean + saturated) * present
-        return Evidence(match, chance, present, self.level, self.deviation, torch.zeros_like(match.bins[:, 0]))
-
-
-def stands_alone(outline: Outline, stride: int) -> Tensor:
-    """Whether a value falls back to the level within one pixel, as a hit does and a focused spot does not."""
-    length, height = outline.values.shape[1], (outline.values - outline.level).abs_()
-    padded = pad(outline.values, (stride, stride), value=torch.nan)
-    beside = [(padded[:, stride + step :][:, :length] - outline.level).abs_() for step in (-stride, -1, 1, stride)]
-    return reduce(torch.logical_or, (near < CLIFF * height for near in beside))
+        return Evidence(match, chance, present, self.level, self.deviation)
 
 
 def chances(outline: Outline, law: CorruptionLaw) -> Tensor:
@@ -74,12 +64,14 @@ def chances(outline: Outline, law: CorruptionLaw) -> Tensor:
     return torch.cat([outline[start : start + CHUNK].judge(law).corrupt for start in starts], dim=1)
 
 
-def screen(canvas: Canvas, law: CorruptionLaw, expect_blobs: bool = False) -> Tensor:
-    """A rough chance of corruption for every value on the canvas."""
-    score = chances(Outline.of(canvas.values, canvas.stride), law)
-    if expect_blobs or law.clustering[-1] > BLOBBY:
-        wide = Outline.of(canvas.values, canvas.stride, spacing=2)
-        score.clamp_min_(chances(wide, law))
-        # The inside of a blob is only put in doubt. It goes once its rim has gone.
-        score = score.where(stands_alone(wide, canvas.stride), score.clamp_max(0.1))
+def screen(canvas: Canvas, law: CorruptionLaw, blobs: bool) -> Tensor:
+    """A rough chance of corruption for every value. `blobs` adds a wider look, for what fools a 5 x 5 median."""
+    outline = Outline.of(canvas.values, canvas.stride)
+    score = chances(outline, law)
+    if blobs:
+        outline = Outline.of(canvas.values, canvas.stride, spacing=2)
+        score.clamp_min_(chances(outline, law))
+    for channel, row in enumerate(score):
+        # In doubt, but below every bar of suspicion.
+        row[looks_real(canvas, law, channel, row > SUSPICION, outline.level[channel], blobs)] = 1.5 * DOUBT
     return score

@@ -2,15 +2,17 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
-from unspeck.learning.law import BINS, CROWDS, FIRST_HIT, STUCK_LEVELS, CorruptionLaw, Evidence
+from unspeck.learning.canvas import ADJACENT, Canvas
+from unspeck.learning.law import BINS, CROWDS, FIRST_HIT, STUCK_LEVELS, CorruptionLaw, Evidence, crowd_sizes
 
 RAREST = 1e-8  # no bin is impossible, so a gross outlier of a new kind is still caught
 COMMONEST = 0.7
 TELLING = 3.0, 23.0  # deviations from the forecast at which a bin starts and stops gaining weight
 FULL_WEIGHT = (TELLING[1] - TELLING[0]) ** 2
 CLUSTERED = 3.0  # a smaller excess among crowds also arises from false alarms in fine texture
+LONE = 5e-4
+SCARCE = 0.3  # a bin with less mean weight than this lies in the noise, and shrinks toward zero
 
 
 def telling_weights(law: CorruptionLaw, channels: slice, evidence: Evidence) -> Tensor:
@@ -32,32 +34,36 @@ class Tally:
     def __init__(self, law: CorruptionLaw) -> None:
         self.law = law
         self.found, self.chances = torch.zeros_like(law.rates), torch.zeros_like(law.rates)
-        self.crowded = law.rates.new_zeros(2, CROWDS)
+        self.seen = torch.zeros_like(law.rates[:, :1])
         self.causes = law.together.clone()
 
     def count_bins(self, channels: slice, evidence: Evidence, keep: float, inertia: float = 0) -> None:
         """`inertia` is the weight of the present rates of stuck levels against the counts."""
         weight, match = telling_weights(self.law, channels, evidence), evidence.match
         blame = (evidence.corrupt / match.mass)[:, None] * match.masses * weight.gather(1, match.bins)
-        exposure = evidence.present * self.law.boost(channels, evidence.crowd)
+        exposure = evidence.present.float()
         found = self.found[channels].mul_(keep).scatter_add_(1, match.bins.flatten(1), blame.flatten(1))
         chances = self.chances[channels].mul_(keep).add_((exposure[:, None] @ weight.mT)[:, 0])
-        rates = found / (chances + FULL_WEIGHT) + RAREST
+        seen = self.seen[channels].mul_(keep).add_(exposure.sum(1, keepdim=True))
+        rates = found / (chances + FULL_WEIGHT).maximum(SCARCE * seen) + RAREST
         if inertia:
             stuck, before = (..., slice(STUCK_LEVELS)), self.law.rates[channels]
             rates[stuck] = (found[stuck] + inertia * before[stuck]) / (chances[stuck] + inertia) + RAREST
         self.law.rates[channels] = rates * (COMMONEST / rates.sum(1, keepdim=True)).clamp_max(1)
-
-    def count_crowds(self, evidence: Evidence, keep: float) -> None:
-        found, seen = self.crowded.mul_(keep)
-        crowds = one_hot(evidence.crowd.flatten(), CROWDS).float()
-        found += evidence.corrupt.flatten() @ crowds
-        seen += evidence.present.flatten().float() @ crowds
-        excess = found / (seen * found.sum() / seen.sum().clamp_min(1) + 0.3)
-        self.law.clustering[1:] = excess.where(excess > CLUSTERED, 1)[1:]
 
     def count_causes(self, evidence: Evidence, causes: Tensor, keep: float) -> None:
         whole = len(evidence.corrupt) * causes[1:].sum(1)
         single = (evidence.corrupt.sum() - whole.sum()).clamp_min(0)
         self.causes.mul_(keep).add_(torch.cat([single[None], whole])).clamp_min_(1e-3)
         self.law.together[:] = self.causes / self.causes.sum()
+
+
+def measure_crowding(canvas: Canvas, pixels: Tensor) -> Tensor:
+    """The share of suspects in each crowd, or zero where corruption does not seem to cluster.
+
+    Real detail makes crowds too, so they are believed only if lone suspects show that there is corruption at all.
+    """
+    crowds = crowd_sizes(canvas.suspects[:, pixels[:, None] + canvas.offsets[0, :ADJACENT]]).flatten()
+    struck = canvas.suspects[:, pixels].flatten()
+    shares = crowds[struck].bincount(minlength=CROWDS) / (crowds.bincount(minlength=CROWDS) + 10)
+    return shares * ((shares > CLUSTERED * struck.float().mean()) & (shares[0] > LONE))
