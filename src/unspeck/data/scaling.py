@@ -11,6 +11,16 @@ REACH = 2.0**23
 STEP_QUANTILE = 0.01
 
 
+def measure(planes: NDArray[np.float64]) -> tuple[float, float]:
+    """The centre and the unit of one channel."""
+    present = planes[np.isfinite(planes)]
+    with np.errstate(invalid="ignore", over="ignore"):
+        steps = np.abs(np.concatenate([np.diff(planes, axis=axis).ravel() for axis in (1, 2)]))
+    steps = steps[(steps > 0) & np.isfinite(steps)]
+    centre = np.quantile(present, 0.5, method="lower") if present.size else 0.0
+    return centre, np.quantile(steps, STEP_QUANTILE, method="lower") if steps.size else 1.0
+
+
 @dataclass(frozen=True)
 class Scaling:
     """Per channel, `scaled = (value - centre) / unit`.
@@ -26,14 +36,7 @@ class Scaling:
     @classmethod
     def of(cls, crops: NDArray[np.float64]) -> Self:
         """Measure crops of shape (n, height, width, channels), in which NaN is missing."""
-        centres, units = [], []
-        for plane in np.moveaxis(crops, -1, 0):
-            present = plane[np.isfinite(plane)]
-            with np.errstate(invalid="ignore", over="ignore"):
-                steps = np.abs(np.concatenate([np.diff(plane, axis=axis).ravel() for axis in (1, 2)]))
-            steps = steps[(steps > 0) & np.isfinite(steps)]
-            centres.append(np.quantile(present, 0.5, method="lower") if present.size else 0.0)
-            units.append(np.quantile(steps, STEP_QUANTILE, method="lower") if steps.size else 1.0)
+        centres, units = zip(*map(measure, np.moveaxis(crops, -1, 0)), strict=True)
         return cls(np.array(centres), np.array(units))
 
     def apply(self, values: NDArray) -> NDArray[np.float32]:

@@ -24,6 +24,7 @@ class Canvas:
         self.values = frames.new_full((channels, length), torch.nan)
         self.as_frames(self.values).copy_(frames.movedim(-1, 0))
         self.suspects = torch.zeros_like(self.values, dtype=torch.bool)
+        self.spared = torch.zeros_like(self.suspects)
         grid = torch.tensor(NEIGHBOURS, device=frames.device)
         self.offsets = torch.stack(
             [down * grid[:, swap] * self.stride + right * grid[:, 1 - swap] for swap, down, right in VIEWS]

@@ -64,9 +64,11 @@ class ContextReader(nn.Module):
         shown = torch.eq(values, windows, out=torch.empty_like(values)).mul_(~suspects)
         low, high = (torch.eq(windows, limit[:, None, None], out=torch.empty_like(values)) for limit in limits.T)
 
+        weight = self.nearness.square()
+        support, at_low, at_high = shown @ weight, low @ weight, high @ weight
         # Where every neighbour is a saturated suspect, they are still the best clue to the level.
-        support, weight = (low + high).mul_(1e-3).add_(shown), self.nearness.square()
-        level = ((values * support) @ weight) / (support @ weight).clamp_min(1e-9)
+        saturation = (at_low * limits[:, :1] + at_high * limits[:, 1:]) / (at_low + at_high).clamp_min(1e-9)
+        level = (((values * shown) @ weight) / support).where(support > 0, saturation)
         values.sub_(level[..., None]).mul_(shown)
         contrast = (values.abs() @ self.nearness).sum(0) / (shown @ self.nearness).sum(0).clamp_min(1e-6) + 1
         values /= contrast[:, None]

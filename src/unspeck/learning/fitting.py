@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from unspeck.learning.batches import Batch, Batches
-from unspeck.learning.canvas import Canvas
+from unspeck.learning.canvas import ADJACENT, Canvas
 from unspeck.learning.context import measure_kinship
 from unspeck.learning.devices import has_bfloat16
-from unspeck.learning.law import CorruptionLaw
+from unspeck.learning.law import CorruptionLaw, crowd_sizes
 from unspeck.learning.mixture import GROUP, Mixture, Verdict
 from unspeck.learning.screen import Outline, screen
 from unspeck.learning.tally import Tally, measure_crowding
@@ -16,13 +16,13 @@ from unspeck.learning.training import Schedule, train
 COLD_ROUNDS = 20
 COLD_VALUES = 2**14
 SCREEN_AT = (0, 100, 300)  # steps by which the law has changed enough to start the suspects afresh
-NOVICE_STEPS = 250  # until then the network is too poor to overrule the cold start on stuck levels
+NOVICE_STEPS = 250  # until then the network is too poor to overrule the screen, or the cold start on stuck levels
 VEILED_SHARE = 1 / 16
 
 
 def plan(pixels: int, channels: int) -> tuple[int, int]:
     """The steps and batch size that a sample of this many pixels can make use of."""
-    draws = min(1.1e6 * (pixels / 512**2) ** 0.9, 6.8e6) * (1, 0.65, 0.5)[min(channels, GROUP) - 1]
+    draws = min(1.1e6 * (pixels / 512**2) ** 0.9, 6.2e6) * (1, 0.65, 0.5)[min(channels, GROUP) - 1]
     batch_size = 512 * min(1 + int(draws / 1e6), 4)
     return max(int(draws / batch_size), 500), batch_size
 
@@ -32,21 +32,21 @@ def fit_mixture(
 ) -> tuple[int, list[float]]:
     """Fit a new mixture to scaled `crops`, on their device. Return the steps taken and the loss curve."""
     generator = torch.Generator().manual_seed(seed)
-    # The caller may have turned gradients off.
-    with torch.enable_grad():
-        mixture.predictor.initialise(generator)
-        objective = MixtureObjective(mixture.to(crops.device), Canvas(crops), batch_size, generator)
-        return train(mixture.predictor, objective, schedule)
+    mixture.predictor.initialise(generator)
+    objective = MixtureObjective(mixture.to(crops.device), Canvas(crops), batch_size, generator)
+    return train(mixture.predictor, objective, schedule)
 
 
 def start_cold(law: CorruptionLaw, canvas: Canvas, pixels: Tensor) -> None:
     """Fit the law against the screen alone. A network that starts with no law learns the corruption as signal."""
     outline = Outline.of(canvas.values, canvas.stride)
-    law.lay_out(outline.values, (outline.values - outline.level).abs() > 4 * outline.deviation)
+    outlying = (outline.values - outline.level).abs() > 4 * outline.deviation
+    law.lay_out(outline.values, outlying)
     tally, size = Tally(law), min(max(COLD_VALUES // len(outline.values), 1024), len(pixels))
     for start in range(0, COLD_ROUNDS * size, size):
-        part = outline[pixels[torch.arange(start, start + size, device=pixels.device) % len(pixels)]]
-        tally.count_bins(slice(None), part.judge(law), keep=0.6)
+        part = pixels[torch.arange(start, start + size, device=pixels.device) % len(pixels)]
+        crowd = crowd_sizes(outlying[:, part[:, None] + canvas.offsets[0, :ADJACENT]])
+        tally.count_bins(slice(None), outline[part].judge(law), crowd, keep=0.6)
 
 
 def loss(verdict: Verdict, chances: Tensor) -> Tensor:
@@ -80,9 +80,12 @@ class MixtureObjective:
         channels, (positions, views, chances) = self.mixture.groups[group], self.batch
         verdict = self.mixture(self.canvas, group, positions, views, self.veils(channels, self.batch), self.bfloat16)
 
-        self.canvas.suspects[channels, positions] = verdict.suspects
+        if step >= NOVICE_STEPS:
+            self.canvas.suspects[channels, positions] = verdict.suspects
         keep = 1 - 1 / (5 + visit / 5)  # counts span the last fifth of the run
-        self.tally.count_bins(channels, verdict.evidence, keep, inertia=1e12 if step < NOVICE_STEPS else 1e4)
+        self.tally.count_bins(
+            channels, verdict.evidence, verdict.crowd, keep, inertia=1e12 if step < NOVICE_STEPS else 1e4
+        )
         if step >= 20:
             self.tally.count_causes(verdict.evidence, verdict.causes, 0.9)
         return loss(verdict, chances)
@@ -92,7 +95,7 @@ class MixtureObjective:
         law = mixture.law
         law.find_backgrounds(canvas.values)
         canvas.suspects = law.suspects(slice(None), canvas.values, screen(canvas, law, blobs=True))
-        law.crowding[:] = measure_crowding(canvas, pixels[:400_000])
+        law.crowding[:] = measure_crowding(canvas, pixels[: 500_000 // len(canvas.values)])
         if not law.clusters:
             canvas.suspects = law.suspects(slice(None), canvas.values, screen(canvas, law, blobs=False))
         self.batches.favour_contrast(canvas)

@@ -135,9 +135,8 @@ class CorruptionLaw(nn.Module):
     def rate(self, channels: slice) -> Tensor:
         return self.rates[channels].sum(1, keepdim=True)
 
-    def local_rate(self, channels: slice, suspects: Tensor) -> Tensor:
-        """The rate at pixels whose neighbours, (channels, batch, neighbours), include these suspects."""
-        return self.crowding[crowd_sizes(suspects)].clamp_max(0.5).maximum(self.rate(channels))
+    def local_rate(self, channels: slice, crowd: Tensor) -> Tensor:
+        return self.crowding[crowd].clamp_max(0.5).maximum(self.rate(channels))
 
     @property
     def clusters(self) -> bool:

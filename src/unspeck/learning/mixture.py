@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from unspeck.learning import posterior
 from unspeck.learning.canvas import Canvas
 from unspeck.learning.context import ContextReader
-from unspeck.learning.law import CorruptionLaw, Evidence
+from unspeck.learning.law import CorruptionLaw, Evidence, crowd_sizes
 from unspeck.learning.predictor import Predictor
 
 GROUP = 3
@@ -19,8 +19,10 @@ class Verdict:
     """What the mixture makes of a batch of pixels. Tensors are (channels, batch) unless marked."""
 
     log_likelihood: Tensor  # (batch,)
+    level: Tensor  # a weighted mean of the trusted neighbours
     contrast: Tensor  # (batch,)
     evidence: Evidence
+    crowd: Tensor
     estimate: Tensor  # the posterior mean of the clean value
     suspects: Tensor
     causes: Tensor  # (3, batch): the chance that each cause in `CorruptionLaw.together` struck every channel
@@ -31,6 +33,7 @@ class Mixture(nn.Module):
 
     def __init__(self, channels: int, width: int, depth: int) -> None:
         super().__init__()
+        self.size = {"width": width, "depth": depth}
         size = min(channels, GROUP)
         starts = [min(start, channels - size) for start in range(0, channels, size)]
         self.groups = [slice(start, start + size) for start in starts]
@@ -52,7 +55,8 @@ class Mixture(nn.Module):
         """Judge one group of channels at `positions`. `veils` hide more neighbours in the first few windows."""
         channels, law = self.groups[group], self.law
         windows, suspects = canvas.windows(channels, positions, views)
-        rate = law.local_rate(channels, suspects)
+        crowd = crowd_sizes(suspects)
+        rate = law.local_rate(channels, crowd)
         if veils is not None:
             suspects[:, : veils.shape[1]] |= veils
         context = self.reader(windows, suspects, group, law.span[channels], law.limits[channels])
@@ -66,6 +70,7 @@ class Mixture(nn.Module):
 
         with torch.no_grad():
             match = law.match(channels, values, mean)
+            match.masses *= ~canvas.spared[channels].index_select(1, positions)[:, None]
             density = (match.mass / law.rate(channels)).where(present, 1)
             agreement = posterior.log_agreement(forecast, values - mean).where(present.all(0), posterior.NEVER)
             corrupt_mass, causes = posterior.pattern_masses(density, rate, law.together, agreement)
@@ -87,4 +92,6 @@ class Mixture(nn.Module):
         evidence = Evidence(match, corrupt, present, mean, deviation)
         # A suspect must also be wrong: salt on a white sky does its neighbours no harm.
         suspects = law.suspects(channels, values, corrupt) & ((estimate - values).abs() > 0.5)
-        return Verdict(log_likelihood, context.contrast, evidence, estimate, suspects, causes * patterns[-1])
+        return Verdict(
+            log_likelihood, context.level, context.contrast, evidence, crowd, estimate, suspects, causes * patterns[-1]
+        )

@@ -62,13 +62,16 @@ def settle(mixture: Mixture, canvas: Canvas, group: int, stale: Tensor, score: T
 def fill_gaps(mixture: Mixture, canvas: Canvas, group: int, gaps: Tensor, estimate: Tensor) -> None:
     """Fill the missing values at positions `gaps`, from the rim of each hole inward, writing to `estimate`."""
     channels = mixture.groups[group]
+    first = True
     while len(gaps):
         known = ~canvas.values[channels].isnan().all(0)
         on_rim = known[gaps] | known[gaps[:, None] + canvas.offsets[0, :ADJACENT]].any(1)
         if not on_rim.any():
             return
         rim, gaps = gaps[on_rim], gaps[~on_rim]
-        guesses = [mixture(canvas, group, part, torch.zeros_like(part)).estimate for part in rim.split(BATCH)]
-        missing, filled = canvas.values[channels, rim].isnan(), torch.cat(guesses, dim=1)
+        verdicts = (mixture(canvas, group, part, torch.zeros_like(part)) for part in rim.split(BATCH))
+        # Fed its own guesses the network drifts, so deeper in a hole the level is simply carried on.
+        filled = torch.cat([verdict.estimate if first else verdict.level for verdict in verdicts], dim=1)
+        missing, first = canvas.values[channels, rim].isnan(), False
         estimate[:, rim] = filled.where(missing, estimate[:, rim])
         canvas.values[channels, rim] = filled.where(missing, canvas.values[channels, rim])

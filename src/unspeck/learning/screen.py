@@ -8,9 +8,10 @@ from torch.nn.functional import pad
 
 from unspeck.learning.canvas import Canvas
 from unspeck.learning.law import SUSPICION, CorruptionLaw, Evidence
-from unspeck.learning.shapes import looks_real
+from unspeck.learning.shapes import drawn, looks_real
 
 DOUBT = 0.01  # below this chance of corruption the screen has the last word
+FAINTEST = 1.5  # deviations: a smaller hit is lost in the noise, and not worth the network's time
 CHUNK = 2**17  # pixels at a time, to stay in the cache
 
 
@@ -51,7 +52,9 @@ class Outline:
         """The chance of corruption if clean values were Student's t, with 5 degrees, about the level."""
         values, present = self.values.nan_to_num(), ~self.values.isnan()
         match = law.match(slice(None), values, self.level)
-        tail = ((values - self.level) / self.deviation).square_().div_(5).add_(1).pow_(3)
+        squared = ((values - self.level) / self.deviation).square_()
+        match.masses[:, 2] *= squared > FAINTEST**2
+        tail = squared.div_(5).add_(1).pow_(3)
         clean = 0.38 * (1 - law.rate(slice(None))) / (self.deviation * tail)
         saturated = ((values == law.limits[:, :1]) | (values == law.limits[:, 1:])) & (values == self.level)
         corrupt = match.mass
@@ -65,13 +68,19 @@ def chances(outline: Outline, law: CorruptionLaw) -> Tensor:
 
 
 def screen(canvas: Canvas, law: CorruptionLaw, blobs: bool) -> Tensor:
-    """A rough chance of corruption for every value. `blobs` adds a wider look, for what fools a 5 x 5 median."""
+    """A rough chance of corruption for every value. `blobs` adds a wider look, for what fools a 5 x 5 median.
+
+    Drawn lines are marked on the canvas as spared.
+    """
     outline = Outline.of(canvas.values, canvas.stride)
     score = chances(outline, law)
     if blobs:
         outline = Outline.of(canvas.values, canvas.stride, spacing=2)
         score.clamp_min_(chances(outline, law))
     for channel, row in enumerate(score):
+        lines = drawn(canvas, law, channel, row > SUSPICION)
         # In doubt, but below every bar of suspicion.
         row[looks_real(canvas, law, channel, row > SUSPICION, outline.level[channel], blobs)] = 1.5 * DOUBT
+        row[lines] = 0
+        canvas.spared[channel, lines] = True
     return score

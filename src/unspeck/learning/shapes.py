@@ -1,7 +1,7 @@
 """Outliers that are shaped like something real. They start in plain sight, for the network to judge.
 
 Whatever starts hidden is never learnt, and so stays hidden. These tests keep text, thin lines
-and stars out of that trap. None of them flags or spares a value by itself.
+and stars out of that trap. Only `drawn` spares a value by itself.
 """
 
 import torch
@@ -10,10 +10,11 @@ from torch import Tensor
 from unspeck.learning.canvas import ADJACENT, Canvas
 from unspeck.learning.law import STUCK_LEVELS, CorruptionLaw
 
-AGREEMENT = 0.04  # as a share of the outlier's height, as is the next
-CLIFF = 0.2
+AGREEMENT = 0.04  # as a share of the outlier's height, as are the next two
+CLIFF = 0.15
+MISFIT = 0.13
 SKIRT = 20  # the nearest neighbours, which belong to a focused peak
-DENSE = 0.1  # a rate at which stuck values pile up by chance
+DENSE = 0.01  # a rate at which stuck values pile up by chance
 
 
 def looks_real(
@@ -27,16 +28,36 @@ def looks_real(
     relative = (values[around] - level) / (own - level)
     levels, rates = law.lower[channel, :STUCK_LEVELS], law.rates[channel, :STUCK_LEVELS]
     stuck = (own == levels[rates > 0.002 * rate]).any(1)
+    heaped = (own == levels[rates > DENSE]).any(1)
 
     # A line runs on at much the same value, on both sides.
-    real = (((relative - 1).abs() < AGREEMENT).sum(1) >= 2) & ~stuck
+    agreeing = ((relative - 1).abs() < AGREEMENT).sum(1)
+    real = (agreeing >= 2) & (2 * agreeing >= (relative > CLIFF).sum(1)) & ~heaped & (~stuck | (agreeing == 2))
     if not blobs:
         # Independent hits at this rate would hardly ever be so crowded.
-        return outliers[real | (outlying[around].sum(1) >= 2 + 16 * rate)]
+        return outliers[real | ((outlying[around].sum(1) >= 2 + 16 * rate) & ~heaped)]
 
     # A hit falls back to the level within one pixel. What came through a lens does not, and has a skirt.
-    gentle = ~(relative[:, :4].abs() < CLIFF).any(1) & ~(stuck & (rate > DENSE))
-    peaks = outliers[gentle & ~stuck & (relative <= 1).all(1) & (relative[:, :4] >= CLIFF).all(1)]
+    beside, corners = relative[:, :4], relative[:, 4:]
+    gentle = ~(beside.abs() < CLIFF).any(1) & ~heaped
+    sheer = torch.zeros_like(outlying)
+    sheer[outliers] = ~gentle
+    gentle &= sheer[around].sum(1) < 5  # else it is the middle of a blob
+    # In a Gaussian spot each corner is the product of the two sides next to it.
+    products = (beside[:, [0, 3], None] * beside[:, None, [1, 2]]).flatten(1)
+    focused = (relative <= 1).all(1) & (beside >= CLIFF).all(1) & ((corners - products).abs().mean(1) < MISFIT)
+    peaks = outliers[focused & ~stuck]
     skirts = torch.zeros_like(outlying)
     skirts[peaks[:, None] + canvas.offsets[0, :SKIRT]] = True
     return outliers[real | gentle | (skirts[outliers] & ~stuck)]
+
+
+def drawn(canvas: Canvas, law: CorruptionLaw, channel: int, outlying: Tensor) -> Tensor:
+    """The positions of outliers in a run of three or more equal values, which chance does not make but a pen does."""
+    values, outliers = canvas.values[channel], outlying.nonzero()[:, 0]
+    levels = law.lower[channel, :STUCK_LEVELS][law.rates[channel, :STUCK_LEVELS] > DENSE]
+    outliers = outliers[~torch.isin(values[outliers], torch.cat([levels, law.limits[channel]]))]
+    around = outliers[:, None] + canvas.offsets[0, :ADJACENT]
+    equal = values[around] == values[outliers, None]
+    inner = equal.sum(1) >= 2
+    return torch.cat([outliers[inner], around[equal & inner[:, None]]])

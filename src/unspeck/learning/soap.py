@@ -1,7 +1,7 @@
 """SOAP: Adam in the eigenbasis of each weight matrix's gradients (Vyas et al. 2024, arXiv:2409.11321).
 
 Neighbouring pixels are so alike that their covariance is badly conditioned. Rotating it away
-costs little on matrices this small, and saves most of the steps that Adam would take.
+costs little on matrices this small.
 """
 
 from collections.abc import Iterable

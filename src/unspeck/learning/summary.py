@@ -46,11 +46,8 @@ class Corruption:
         for kind, histogram in sorted(self.kinds.items(), key=lambda item: -item[1].rate):
             if histogram.rate >= least:
                 levels = sorted({float(f"{level:.5g}") for level in histogram.lower[histogram.rates >= least]})
-                where = (
-                    f" at {' and '.join(f'{level:g}' for level in levels)}"
-                    if kind == "stuck" and 0 < len(levels) <= 4
-                    else ""
-                )
+                named = kind == "stuck" and 0 < len(levels) <= 4
+                where = f" at {' and '.join(f'{level:g}' for level in levels)}" if named else ""
                 phrases.append(f"{WORDS[kind]}{where} ({100 * histogram.rate:.3g}%)")
         if not phrases:
             return "next to no corruption"
@@ -60,7 +57,9 @@ class Corruption:
 def summarise(law: CorruptionLaw, scaling: Scaling) -> Corruption:
     rates, lower, upper = (table.cpu().double().numpy() for table in (law.rates, law.lower, law.upper))
     origin = scaling.centre[:, None] * (np.arange(rates.shape[1]) < FIRST_HIT)
-    tables = (lower * scaling.unit[:, None] + origin, upper * scaling.unit[:, None] + origin, rates)
+    edges = np.stack([lower, upper]) * scaling.unit[:, None] + origin
+    edges[np.abs(edges) < 1e-6 * np.abs(origin)] = 0  # float32 would report a level of 0 as 6.1e-05
+    tables = (*edges, rates)
     parts = zip(*(np.split(table, np.cumsum(list(KINDS.values()))[:-1], axis=1) for table in tables), strict=True)
     whole_pixels = float(law.together[1:].sum()) if len(rates) > 1 else 0.0
     return Corruption({kind: Histogram(*part) for kind, part in zip(KINDS, parts, strict=True)}, whole_pixels)

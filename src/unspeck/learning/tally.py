@@ -11,7 +11,8 @@ COMMONEST = 0.7
 TELLING = 3.0, 23.0  # deviations from the forecast at which a bin starts and stops gaining weight
 FULL_WEIGHT = (TELLING[1] - TELLING[0]) ** 2
 CLUSTERED = 3.0  # a smaller excess among crowds also arises from false alarms in fine texture
-LONE = 5e-4
+CROWD_WEIGHT = 0.02
+LONE = 2e-4  # clean pictures showed under a sixth of this share of spikes
 SCARCE = 0.3  # a bin with less mean weight than this lies in the noise, and shrinks toward zero
 
 
@@ -37,11 +38,12 @@ class Tally:
         self.seen = torch.zeros_like(law.rates[:, :1])
         self.causes = law.together.clone()
 
-    def count_bins(self, channels: slice, evidence: Evidence, keep: float, inertia: float = 0) -> None:
+    def count_bins(self, channels: slice, evidence: Evidence, crowd: Tensor, keep: float, inertia: float = 0) -> None:
         """`inertia` is the weight of the present rates of stuck levels against the counts."""
         weight, match = telling_weights(self.law, channels, evidence), evidence.match
-        blame = (evidence.corrupt / match.mass)[:, None] * match.masses * weight.gather(1, match.bins)
-        exposure = evidence.present.float()
+        # Crowds count for little: independent corruption shows as well away from them, and real detail does not.
+        exposure = evidence.present * torch.where(crowd == 0, 1, CROWD_WEIGHT)
+        blame = (exposure * evidence.corrupt / match.mass)[:, None] * match.masses * weight.gather(1, match.bins)
         found = self.found[channels].mul_(keep).scatter_add_(1, match.bins.flatten(1), blame.flatten(1))
         chances = self.chances[channels].mul_(keep).add_((exposure[:, None] @ weight.mT)[:, 0])
         seen = self.seen[channels].mul_(keep).add_(exposure.sum(1, keepdim=True))
@@ -61,9 +63,16 @@ class Tally:
 def measure_crowding(canvas: Canvas, pixels: Tensor) -> Tensor:
     """The share of suspects in each crowd, or zero where corruption does not seem to cluster.
 
-    Real detail makes crowds too, so they are believed only if lone suspects show that there is corruption at all.
+    Real detail makes crowds too, so they are believed only if lone spikes show that there is corruption at all.
     """
-    crowds = crowd_sizes(canvas.suspects[:, pixels[:, None] + canvas.offsets[0, :ADJACENT]]).flatten()
-    struck = canvas.suspects[:, pixels].flatten()
-    shares = crowds[struck].bincount(minlength=CROWDS) / (crowds.bincount(minlength=CROWDS) + 10)
-    return shares * ((shares > CLUSTERED * struck.float().mean()) & (shares[0] > LONE))
+    around = pixels[:, None] + canvas.offsets[0, :ADJACENT]
+    values, struck = canvas.values[:, pixels], canvas.suspects[:, pixels]
+    low, high = canvas.values[:, around].aminmax(dim=-1)
+    spikes = struck & (torch.maximum(low - values, values - high) > high - low + 1)
+    crowds = crowd_sizes(canvas.suspects[:, around])
+    shares = crowds[struck].bincount(minlength=CROWDS) / (crowds.flatten().bincount(minlength=CROWDS) + 10)
+    return shares * (
+        (shares > CLUSTERED * struck.float().mean())
+        & (spikes.float().mean() > LONE)
+        & (spikes.sum() > struck.sum() / 12)
+    )

@@ -1,8 +1,8 @@
 """The one training loop."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from time import monotonic
 
 import torch
 from torch import Tensor, nn
@@ -38,7 +38,7 @@ def train(network: nn.Module, objective: Callable[[int], Tensor], schedule: Sche
     optimiser = Soap(network.parameters())
     history: list[float] = []
     losses: list[Tensor] = []
-    left, last_step, started = 1.0, schedule.max_steps, time.monotonic()
+    left, last_step, started = 1.0, schedule.max_steps, monotonic()
     with tqdm(total=last_step, desc="learning", unit="step", disable=None if schedule.verbose else True) as bar:
         while left > 0 and optimiser.steps < last_step:
             loss = objective(optimiser.steps)
@@ -53,6 +53,6 @@ def train(network: nn.Module, objective: Callable[[int], Tensor], schedule: Sche
                     bar.total = last_step = min(last_step, optimiser.steps + COOL_DOWN)
             left -= left / (last_step - optimiser.steps + 1)
             if schedule.max_seconds is not None:
-                left = min(left, 1 - (time.monotonic() - started) / schedule.max_seconds)
+                left = min(left, 1 - (monotonic() - started) / schedule.max_seconds)
             bar.update()
     return optimiser.steps, history
