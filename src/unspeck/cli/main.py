@@ -34,8 +34,9 @@ def unspeck() -> None:
 
 def main() -> None:
     logging.basicConfig(format="%(message)s")
-    # tifffile logs the same damage that unspeck then reports in plain words.
-    logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+    # The decoders log the same damage that unspeck then reports in plain words.
+    for decoder in ("tifffile", "imagecodecs"):
+        logging.getLogger(decoder).setLevel(logging.CRITICAL)
     # A polite kill then tidies up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     unspeck()

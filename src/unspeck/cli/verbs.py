@@ -73,7 +73,7 @@ def fit(source: Path, output: Path, overwrite: bool, as_json: bool, **given: Any
     model, found = configured(None, options.for_model(**given)), find_images(source)
     check_targets([output], found, overwrite)
     try:
-        fit_files(found, [stack for file in found.files for stack in file.sources], model)
+        fit_files(found, [stack for file in found.files for stack in file.sources if not stack.preview], model)
     finally:
         for reason in found.failures.values():
             click.echo(reason, err=True)

@@ -1,5 +1,6 @@
 """What estimators accept, and how they check their options."""
 
+import os
 from numbers import Integral, Real
 from typing import Any
 
@@ -18,7 +19,12 @@ def as_array(images: Any) -> NDArray:
         raise InputError(
             "The input is a masked array. Put NaN in its masked places: array.astype(float).filled(np.nan)."
         )
-    return np.asarray(images)
+    if isinstance(images, str | os.PathLike):
+        raise InputError(f"{images} is a path, not an array. Give it to unspeck.clean_files.")
+    try:
+        return np.asarray(images)
+    except ValueError as error:
+        raise InputError(f"The input is not an array ({error}). Give an array, or a list of arrays.") from error
 
 
 def is_list_of_pictures(images: Any) -> bool:

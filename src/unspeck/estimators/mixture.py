@@ -114,6 +114,8 @@ class MixtureAutoencoder(TransformerMixin, BaseEstimator):
             )
         return like_input(X, means)
 
+    @torch.inference_mode(False)  # the caller may have turned gradients off
+    @torch.enable_grad()
     def fit_sources(self, sources: list[Source], on_error: OnError | None = None) -> Self:
         """Learn from a bounded sample of `sources`. Unreadable frames go to `on_error`, if that is given."""
         self.check_options()
@@ -177,7 +179,7 @@ class MixtureAutoencoder(TransformerMixin, BaseEstimator):
     def get_state(self) -> tuple[dict[str, Any], dict[str, NDArray]]:
         """What was learnt, as JSON facts and arrays."""
         check_is_fitted(self)
-        facts = {"channels": self.kind_.channels, "dtype": self.kind_.dtype}
+        facts = {"channels": self.kind_.channels, "dtype": self.kind_.dtype, **self.mixture_.size}
         facts |= {name: getattr(self, name) for name in FITTED if hasattr(self, name)}
         arrays = {name: tensor.cpu().numpy() for name, tensor in self.mixture_.state_dict().items()}
         return facts, arrays | {"scaling.centre": self.scaling_.centre, "scaling.unit": self.scaling_.unit}
@@ -185,10 +187,11 @@ class MixtureAutoencoder(TransformerMixin, BaseEstimator):
     def set_state(self, facts: dict[str, Any], arrays: dict[str, NDArray]) -> Self:
         """The reverse of `get_state`."""
         self.check_options()
+        type(self)(width=facts["width"], depth=facts["depth"]).check_options()
         centre, unit = (arrays[f"scaling.{name}"].reshape(facts["channels"]) for name in ("centre", "unit"))
         check_number("channels", len(centre), 1, MAX_CHANNELS)
         self.kind_, self.scaling_ = Kind(len(centre), np.dtype(facts["dtype"]).name), Scaling(centre, unit)
-        self.mixture_ = Mixture(len(centre), self.width, self.depth)
+        self.mixture_ = Mixture(len(centre), facts["width"], facts["depth"])
         weights = {name: torch.tensor(array) for name, array in arrays.items() if not name.startswith("scaling.")}
         self.mixture_.load_state_dict(weights)
         for name in facts.keys() & FITTED:

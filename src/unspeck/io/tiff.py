@@ -5,6 +5,7 @@ gives a stack its axes stays true.
 """
 
 import math
+import struct
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -13,15 +14,13 @@ from typing import Any, BinaryIO
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffPage
 
 from unspeck.data.errors import InputError
 from unspeck.data.source import Source
 from unspeck.io.image_file import ImageFile, reading
+from unspeck.io.tiff_tags import Entry, options_like, own_entries
 
-LOSSLESS = {COMPRESSION[name] for name in ("NONE", "LZW", "ADOBE_DEFLATE", "DEFLATE", "PACKBITS", "LZMA", "ZSTD")}
-# Tags that the writer sets itself, and tags that point into the old file or describe its encoding.
-REWRITTEN = tifffile.TIFF.TAG_FILTERED | {270, 282, 283, 296, 305, 320, 347, 529, 530, 531, 532}
 CLASSIC_LIMIT = 2**32 - 2**27
 
 
@@ -49,7 +48,7 @@ def list_pages(tiff: tifffile.TiffFile) -> list[TiffPage]:
 class TiffSource(Source):
     """One page, or a run of `count` like pages whose raw values lie end to end."""
 
-    def __init__(self, path: Path, page: TiffPage, count: int) -> None:
+    def __init__(self, path: Path, page: TiffPage, count: int, repeated: frozenset[Entry]) -> None:
         planes, depth, height, width, samples = page.shaped
         if page.subifds or depth > 1 or page.parent.is_lsm or page.parent.is_stk:
             raise InputError(f"{path} is a pyramid, a volume, or an LSM or STK file. Export it as a plain TIFF stack.")
@@ -61,6 +60,7 @@ class TiffSource(Source):
         ):
             raise InputError(f"{path} has a palette, 1 bit a value, or an unknown sample type. Save it as grey or RGB.")
         self.path, self.offset, self.planar = path, page.offset, planes > 1
+        self.repeated, self.preview = repeated, page.is_reduced and page.index != 0
         alpha = [extra != EXTRASAMPLE.UNSPECIFIED for extra in page.extrasamples]
         extras = len(alpha) - alpha.index(True) if any(alpha) else 0
         super().__init__(str(path), (count, height, width, planes * samples), page.dtype, extras)
@@ -98,27 +98,21 @@ class TiffSource(Source):
             writer.write(shaped, shape=(count, *shape), metadata=None, **options)
 
 
-def options_like(page: TiffPage) -> dict[str, Any]:
-    """The writer's options for a page like this one. Lossy compression would alter good values, so it gives way."""
-    lossless = page.compression in LOSSLESS
-    decoded_to_rgb = page.photometric == PHOTOMETRIC.YCBCR and not lossless
-    tags = [tag.astuple() for tag in page.tags if tag.code not in REWRITTEN]
-    description = page.tags.get(270)
-    return {
-        "dtype": page.dtype,
-        "photometric": PHOTOMETRIC.RGB if decoded_to_rgb else page.photometric,
-        "extrasamples": page.extrasamples or None,
-        "colormap": page.colormap,
-        "compression": page.compression if lossless else COMPRESSION.ADOBE_DEFLATE,
-        "predictor": page.predictor if lossless and page.compression != COMPRESSION.NONE else None,
-        "tile": page.tile,
-        "subfiletype": page.subfiletype,
-        "description": description.astuple()[3].rstrip(b"\0") if description else None,
-        "software": page.software.encode() or False,
-        "resolution": (page.tags.valueof(282, 1), page.tags.valueof(283, 1)) if 282 in page.tags else None,
-        "resolutionunit": page.resolutionunit if 282 in page.tags else None,
-        "extratags": tags,
-    }
+def runs(pages: list[TiffPage]) -> Iterator[tuple[TiffPage, int, frozenset[Entry]]]:
+    """The first page, length and repeated tags of each run that can be written as one raw block, as ImageJ needs."""
+    start = 0
+    while start < len(pages):
+        first, count, repeated = pages[start], 1, frozenset[Entry]()
+        while first.is_final and start + count < len(pages):
+            page = pages[start + count]
+            if page.hash != first.hash or page.dataoffsets[0] != first.dataoffsets[0] + count * first.nbytes:
+                break
+            entries = frozenset(own_entries(page))
+            if not page.is_final or not (entries == repeated if count > 1 else entries.issubset(own_entries(first))):
+                break
+            count, repeated = count + 1, entries
+        yield first, count, repeated
+        start += count
 
 
 class TiffFile(ImageFile):
@@ -126,20 +120,14 @@ class TiffFile(ImageFile):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self.sources: list[TiffSource] = []
-        self.headless = False  # whether one header stands for a whole stack
         with open_tiff(path) as tiff:
             pages = list_pages(tiff)
-            # tifffile knows which pages form one raw block, even where all but the first lack a header.
-            runs = {series.keyframe.offset: series for series in tiff.series if series.dataoffset is not None}
-            index = 0
-            while index < len(pages):
-                page = pages[index]
-                series = runs.get(page.offset)
-                count = series.size // page.size if series else 1
-                self.headless |= bool(series and series.is_truncated)
-                self.sources.append(TiffSource(path, page, count))
-                index += 1 if series is None or series.is_truncated else count
+            # In ImageJ's largest files, one header stands for a whole stack.
+            self.headless = len(pages) == 1 and tiff.series[0].is_truncated
+            found = (
+                [(pages[0], tiff.series[0].size // pages[0].size, frozenset[Entry]())] if self.headless else runs(pages)
+            )
+            self.sources: list[TiffSource] = [TiffSource(path, *run) for run in found]
             promised = (tiff.imagej_metadata or {}).get("images", 0)
             if promised > sum(map(len, self.sources)):
                 raise EOFError(f"it should hold {promised} pages")
@@ -151,8 +139,15 @@ class TiffFile(ImageFile):
         with original, tifffile.TiffWriter(stream, bigtiff=big, byteorder=original.byteorder, ome=False) as writer:
             for source in self.sources:
                 with reading(self.path):
-                    options = options_like(page_at(original, source.offset))
-                source.write(writer, frames, source.shape[-1], truncate=self.headless, **options)
+                    options = options_like(page_at(original, source.offset), source.repeated)
+                try:
+                    source.write(writer, frames, source.shape[-1], truncate=self.headless, **options)
+                except InputError:
+                    raise
+                except (ValueError, ArithmeticError, NotImplementedError, struct.error) as error:
+                    raise InputError(
+                        f"{self.path} has tags that cannot be written again ({error}). Export it as a plain TIFF."
+                    ) from error
 
     def write_mask(self, stream: BinaryIO, frames: Iterator[NDArray]) -> None:
         marks = (frame * np.uint8(255) for frame in frames)

@@ -8,12 +8,19 @@ from unspeck.data.errors import OutputError
 from unspeck.io.atomic import refuse_existing, writing
 from unspeck.io.discovery import Collection, format_of
 
+EARLIER_RESULTS = (".html", ".safetensors")  # reports and models may be kept beside the pictures
+
+
+def real(path: Path) -> Path:
+    """Unlike `Path.resolve`, this does not raise on a loop of links."""
+    return Path(os.path.realpath(path))
+
 
 def mirror(source: Path, folder: Path, paths: Iterable[Path]) -> dict[Path, Path]:
     """The same names under `folder`."""
     if not source.is_dir():
         return {source: folder / source.name}
-    if folder.resolve().is_relative_to(source.resolve()):
+    if real(folder).is_relative_to(real(source)):
         raise OutputError(
             f"{folder} is the input folder, or inside it. Inputs are never changed: choose a folder elsewhere."
         )
@@ -22,10 +29,12 @@ def mirror(source: Path, folder: Path, paths: Iterable[Path]) -> dict[Path, Path
 
 def place_outputs(source: Path, output: Path, paths: Iterable[Path]) -> dict[Path, Path]:
     """A file gives a file, and a folder a folder."""
-    if source.is_dir() or output.is_dir() or not output.suffix:
+    if source.is_dir() or os.path.isdir(output) or not output.suffix:
         return mirror(source, output, paths)
     if format_of(output) is not format_of(source):
-        raise OutputError(f"{output} would not be in the format of {source}. End its name in {source.suffix}.")
+        raise OutputError(
+            f"{output} is not named like {source}. End its name in {source.suffix}, or make the folder first."
+        )
     return {source: output}
 
 
@@ -38,16 +47,15 @@ def identity(path: Path) -> tuple[int, int] | None:
 
 
 def check_targets(targets: Iterable[Path], found: Collection, overwrite: bool) -> None:
-    inputs = {identity(path) for path in (*(file.path for file in found.files), *found.failures, *found.skipped)} - {
-        None
-    }
+    others = (path for path in found.skipped if path.suffix not in EARLIER_RESULTS)
+    inputs = set(map(identity, (*(file.path for file in found.files), *found.failures, *others))) - {None}
     taken: set[Path] = set()
     for target in targets:
         with writing(target):
-            if identity(target) in inputs and (format_of(target) or target not in found.skipped):
+            if identity(target) in inputs:
                 raise OutputError(f"{target} is one of the inputs, which are never changed. Choose another place.")
             refuse_existing(target, overwrite)
-            if (place := target.resolve()) in taken:
+            if (place := real(target)) in taken:
                 raise OutputError(
                     f"Two results would both be {target}. Give the output, masks and report separate places."
                 )

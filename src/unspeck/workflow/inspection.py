@@ -29,6 +29,7 @@ def is_safetensors(path: Path) -> bool:
 
 
 def describe_images(path: Path) -> Description:
+    """From headers alone."""
     found = find_images(path)
     stacks: list[dict[str, Any]] = []
     layouts: Counter[str] = Counter()
