@@ -1,0 +1,59 @@
+"""Model files."""
+
+import json
+import pickle
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from unspeck import InputError, MixtureAutoencoder, OutputError, clean_images, load, save
+
+
+def test_a_loaded_model_gives_identical_results(colour, colour_model, tmp_path):
+    before = clean_images(colour[1], model=colour_model, threshold=np.float32(0.25), width=7)
+    save(before.model, tmp_path / "m.safetensors")
+    after = clean_images(colour[1], model=load(tmp_path / "m.safetensors"))
+    np.testing.assert_array_equal(after.data, before.data)
+    np.testing.assert_array_equal(after.score, before.score)
+    assert after.model.get_params() == before.model.get_params()
+    assert str(after.model.corruption_) == str(before.model.corruption_)
+
+
+def test_saving_refuses_an_existing_file_and_an_unfitted_model(grey_model, model_file, tmp_path):
+    with pytest.raises(OutputError, match="already exists"):
+        save(grey_model, model_file)
+    with pytest.raises(ValueError, match="not fitted"):
+        save(MixtureAutoencoder(), tmp_path / "m.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("alter", "message"),
+    [
+        (lambda header, arrays: header.update(format_version=2), "Upgrade unspeck"),
+        (lambda header, arrays: header.update(method="os.system"), "Upgrade unspeck"),
+        (lambda header, arrays: header["fitted"].update(width=10**9), "damaged"),
+        (lambda header, arrays: header["fitted"].update(width=33), "damaged"),
+        (lambda header, arrays: header["fitted"].update(channels=10**9), "damaged"),
+        (lambda header, arrays: header.pop("fitted"), "damaged"),
+        (lambda header, arrays: arrays.pop("law.rates"), "damaged"),
+        (lambda header, arrays: arrays["law.rates"].fill(np.nan), "damaged"),
+    ],
+)
+def test_an_altered_file_is_refused(model_file, tmp_path, alter, message):
+    with safetensors.safe_open(model_file, "numpy") as file:
+        header = json.loads(file.metadata()["unspeck"])
+    arrays = safetensors.numpy.load_file(model_file)
+    assert header["format_version"] == 1
+    alter(header, arrays)
+    safetensors.numpy.save_file(arrays, tmp_path / "m", {"unspeck": json.dumps(header)})
+    with pytest.raises(InputError, match=message):
+        load(tmp_path / "m")
+
+
+def test_other_files_are_refused(model_file, grey_model, tmp_path):
+    foreign = safetensors.numpy.save({"weight": np.zeros(3)})
+    for content in (b"", model_file.read_bytes()[:-9], pickle.dumps(grey_model), foreign):
+        (tmp_path / "m").write_bytes(content)
+        with pytest.raises(InputError, match=str(tmp_path / "m")):
+            load(tmp_path / "m")
