@@ -24,3 +24,4 @@ test: install
 benchmark: install
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[benchmarks]"
 	$(BIN)/python benchmarks/peers.py
+	$(BIN)/python benchmarks/commands.py

@@ -1,0 +1,98 @@
+"""The cleaner beside a switching median, biharmonic inpainting and astroscrappy, for error and speed.
+
+Peers are tuned against the clean data, which the cleaner never sees. Run it on an idle machine.
+"""
+
+import argparse
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
+
+import astroscrappy
+import numpy as np
+from scipy import ndimage
+from skimage import data
+from skimage.restoration import inpaint_biharmonic
+
+import unspeck
+from unspeck.corruption import random_values, salt_and_pepper, spots
+from unspeck.metrics import damage, rmse
+
+Cleaner = Callable[[np.ndarray], np.ndarray]
+
+
+def photographs() -> np.ndarray:
+    return np.stack([data.camera(), data.astronaut()[..., 1], data.brick(), data.moon()])
+
+
+def sensor() -> np.ndarray:
+    """The photographs as a 16-bit camera would see them, through a lens and with shot noise."""
+    light = 500 + 30.0 * ndimage.gaussian_filter(photographs().astype(float), (0, 1, 1))
+    return np.random.default_rng(0).poisson(light).astype(np.uint16)
+
+
+CASES = {
+    "photographs, 10% salt and pepper": (photographs, partial(salt_and_pepper, rate=0.1)),
+    "photographs, 20% random values": (photographs, partial(random_values, rate=0.2)),
+    "16-bit frames, 1% spots": (sensor, partial(spots, rate=0.01, heights=(500, 30_000))),
+}
+
+
+def switching_median(frames: np.ndarray, size: int, bar: float, bright_only: bool) -> np.ndarray:
+    median = ndimage.median_filter(frames, size, axes=(1, 2))
+    excess = frames.astype(np.float32) - median
+    return np.where((excess if bright_only else np.abs(excess)) > bar, median, frames)
+
+
+def biharmonic(frames: np.ndarray, find: Cleaner) -> np.ndarray:
+    filled = [inpaint_biharmonic(frame.astype(float), holes) for frame, holes in zip(frames, find(frames), strict=True)]
+    return np.round(filled)
+
+
+def la_cosmic(frames: np.ndarray, **options: float) -> np.ndarray:
+    return np.round([astroscrappy.detect_cosmics(frame, satlevel=np.inf, **options)[1] for frame in frames])
+
+
+def best_of(candidates: list[Cleaner], dirty: np.ndarray, clean: np.ndarray) -> Cleaner:
+    return min(candidates, key=lambda cleaner: rmse(cleaner(dirty), clean))
+
+
+def tuned_peers(dirty: np.ndarray, clean: np.ndarray) -> Iterator[tuple[str, Cleaner]]:
+    settings = product((3, 5), clean.std() * np.geomspace(0.1, 2, 9), (False, True))
+    medians = [partial(switching_median, size=size, bar=bar, bright_only=bright) for size, bar, bright in settings]
+    median = best_of(medians, dirty, clean)
+    yield "switching median", median
+    # Inpainting needs a mask: the extreme values, or what the median would replace.
+    masks = (lambda frames: (frames == 0) | (frames == 255), lambda frames: median(frames) != frames)
+    yield "biharmonic inpainting", best_of([partial(biharmonic, find=find) for find in masks], dirty, clean)
+    settings = product((3, 4.5, 7), (1, 2, 5), (0.3, 1))
+    cosmics = [partial(la_cosmic, sigclip=clip, objlim=limit, sigfrac=share) for clip, limit, share in settings]
+    yield "astroscrappy", best_of(cosmics, dirty, clean)
+
+
+def timed(work: Callable[[], object], repeats: int = 1) -> float:
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - start)
+    return min(seconds)
+
+
+def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    print("| Case | Method | RMSE | Good values changed | Megapixels a second |\n|---|---|--:|--:|--:|")
+    for case, (load, corrupt) in CASES.items():
+        clean = load()
+        dirty = corrupt(clean, random_state=0)
+        model = unspeck.MixtureAutoencoder()
+        fit = timed(partial(model.fit, dirty))
+        for name, cleaner in [(f"unspeck, after a fit of {fit:.0f} s", model.transform), *tuned_peers(dirty, clean)]:
+            output, speed = cleaner(dirty), dirty.size / 1e6 / timed(partial(cleaner, dirty), repeats=3)
+            figures = f"{rmse(output, clean):.2f} | {100 * damage(output, dirty, clean):.3f}% | {speed:.2f}"
+            print(f"| {case} | {name} | {figures} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
