@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 
 from unspeck.learning.canvas import Canvas
 from unspeck.learning.law import SUSPICION, CorruptionLaw, Evidence
-from unspeck.learning.shapes import drawn, looks_real
+from unspeck.learning.shapes import drawn, looks_real, saturated
 
 DOUBT = 0.01  # below this chance of corruption the screen has the last word
 FAINTEST = 1.5  # deviations: a smaller hit is lost in the noise, and not worth the network's time
@@ -81,6 +81,7 @@ def screen(canvas: Canvas, law: CorruptionLaw, blobs: bool) -> Tensor:
         lines = drawn(canvas, law, channel, row > SUSPICION)
         # In doubt, but below every bar of suspicion.
         row[looks_real(canvas, law, channel, row > SUSPICION, outline.level[channel], blobs)] = 1.5 * DOUBT
+        row.masked_fill_(saturated(canvas, law, channel), 1.5 * DOUBT)
         row[lines] = 0
         canvas.spared[channel, lines] = True
     return score

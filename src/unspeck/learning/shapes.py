@@ -1,19 +1,22 @@
 """Outliers that are shaped like something real. They start in plain sight, for the network to judge.
 
-Whatever starts hidden is never learnt, and so stays hidden. These tests keep text, thin lines
-and stars out of that trap. Only `drawn` spares a value by itself.
+Whatever starts hidden is never learnt, and so stays hidden. These tests keep text, thin lines,
+stars and skies out of that trap. Only `drawn` spares a value by itself.
 """
+
+from functools import reduce
 
 import torch
 from torch import Tensor
 
-from unspeck.learning.canvas import ADJACENT, Canvas
+from unspeck.learning.canvas import ADJACENT, NEIGHBOURS, Canvas
 from unspeck.learning.law import STUCK_LEVELS, CorruptionLaw
 
 AGREEMENT = 0.04  # as a share of the outlier's height, as are the next two
 CLIFF = 0.15
 MISFIT = 0.13
 SKIRT = 20  # the nearest neighbours, which belong to a focused peak
+NOTABLE = 0.002  # the share of all corruption from which a stuck level is taken seriously
 DENSE = 0.01  # a rate at which stuck values pile up by chance
 
 
@@ -27,7 +30,7 @@ def looks_real(
     own, level = values[outliers, None], level[outliers, None]
     relative = (values[around] - level) / (own - level)
     levels, rates = law.lower[channel, :STUCK_LEVELS], law.rates[channel, :STUCK_LEVELS]
-    stuck = (own == levels[rates > 0.002 * rate]).any(1)
+    stuck = (own == levels[rates > NOTABLE * rate]).any(1)
     heaped = (own == levels[rates > DENSE]).any(1)
 
     # A line runs on at much the same value, on both sides.
@@ -61,3 +64,15 @@ def drawn(canvas: Canvas, law: CorruptionLaw, channel: int, outlying: Tensor) ->
     equal = values[around] == values[outliers, None]
     inner = equal.sum(1) >= 2
     return torch.cat([outliers[inner], around[equal & inner[:, None]]])
+
+
+def saturated(canvas: Canvas, law: CorruptionLaw, channel: int) -> Tensor:
+    """Whether each value is at a limit along with far more of its neighbours than corruption explains, as in a sky."""
+    limits, rows = law.limits[channel, None], slice(channel, channel + 1)
+    found = torch.zeros_like(canvas.suspects[channel])
+    for limit, rate in zip(limits[0], law.match(rows, limits, limits).masses[0, 0], strict=True):
+        if rate > DENSE:
+            there = canvas.values[channel] == limit
+            count = reduce(torch.add, (there.byte().roll(offset) for offset in canvas.offsets[0].tolist()))
+            found |= there & (count > len(NEIGHBOURS) * (1 + rate) / 2)
+    return found

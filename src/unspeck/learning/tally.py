@@ -13,6 +13,7 @@ FULL_WEIGHT = (TELLING[1] - TELLING[0]) ** 2
 CLUSTERED = 3.0  # a smaller excess among crowds also arises from false alarms in fine texture
 CROWD_WEIGHT = 0.02
 LONE = 2e-4  # clean pictures showed under a sixth of this share of spikes
+LONE_AMONG_SUSPECTS = 1 / 12
 SCARCE = 0.3  # a bin with less mean weight than this lies in the noise, and shrinks toward zero
 
 
@@ -71,8 +72,5 @@ def measure_crowding(canvas: Canvas, pixels: Tensor) -> Tensor:
     spikes = struck & (torch.maximum(low - values, values - high) > high - low + 1)
     crowds = crowd_sizes(canvas.suspects[:, around])
     shares = crowds[struck].bincount(minlength=CROWDS) / (crowds.flatten().bincount(minlength=CROWDS) + 10)
-    return shares * (
-        (shares > CLUSTERED * struck.float().mean())
-        & (spikes.float().mean() > LONE)
-        & (spikes.sum() > struck.sum() / 12)
-    )
+    believed = (spikes.float().mean() > LONE) & (spikes.sum() > LONE_AMONG_SUSPECTS * struck.sum())
+    return shares * ((shares > CLUSTERED * struck.float().mean()) & believed)
