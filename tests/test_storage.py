@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -57,3 +58,12 @@ def test_other_files_are_refused(model_file, grey_model, tmp_path):
         (tmp_path / "m").write_bytes(content)
         with pytest.raises(InputError, match=str(tmp_path / "m")):
             load(tmp_path / "m")
+
+
+def test_a_format_1_file_still_gives_the_same_output():
+    """Users keep their models. Never make these two files again: a change that breaks them needs a migration."""
+    folder = Path(__file__).parent / "stored"
+    with np.load(folder / "format-1.npz") as stored:
+        result = clean_images(stored["given"], model=load(folder / "format-1.safetensors"))
+        np.testing.assert_array_equal(result.mask, stored["mask"])
+        np.testing.assert_allclose(result.data, stored["data"], atol=1)
