@@ -30,7 +30,7 @@ def random_forecast(seed, channels, batch, middle):
     return Forecast(log_weight, middle + 8 * parts[0], 3 * parts[1], 0.5 + parts[2], 4 * parts[3] - 2)
 
 
-@pytest.mark.parametrize(("residual", "scale"), product([-3000.0, -2.0, 0.0, 0.7, 40.0], [0.05, 1.0, 500.0]))
+@pytest.mark.parametrize(("residual", "scale"), [*product([-3000.0, -2.0, 0.0, 0.7, 40.0], [0.05, 1.0, 500.0])])
 def test_cell_mass_is_the_logistic_integral(residual, scale):
     near, far = (stats.logistic.logsf(abs(residual) + side, scale=scale) for side in (-0.5, 0.5))
     found = posterior.log_cell_mass(torch.tensor(residual), torch.tensor(1 / scale))

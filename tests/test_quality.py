@@ -98,7 +98,8 @@ def test_clean_data_is_left_alone(truth):
 def test_the_learnt_corruption_is_the_planted_one():
     dirty = salt_and_pepper(SENSOR, 0.2, levels=(0, 4095), **SEED)
     learnt = clean(dirty).model.corruption_
-    assert learnt.rate == pytest.approx(0.2, rel=0.05)
+    # About 6,000 pixels lie away from other suspects and count, so the standard error is 0.005.
+    assert learnt.rate == pytest.approx(0.2, abs=0.02)
     assert str(learnt).startswith("stuck values at 0 and 4095 (")
 
 
