@@ -1,0 +1,1 @@
+"""Plain functions on NumPy arrays, whose rows are samples."""
