@@ -18,6 +18,7 @@ from skimage.restoration import inpaint_biharmonic
 import unspeck
 from unspeck.corruption import random_values, salt_and_pepper, spots
 from unspeck.metrics import damage, rmse
+from unspeck.papers.filters import switching_median
 
 Cleaner = Callable[[np.ndarray], np.ndarray]
 
@@ -37,12 +38,6 @@ CASES = {
     "photographs, 20% random values": (photographs, partial(random_values, rate=0.2)),
     "16-bit frames, 1% spots": (sensor, partial(spots, rate=0.01, heights=(500, 30_000))),
 }
-
-
-def switching_median(frames: np.ndarray, size: int, bar: float, bright_only: bool) -> np.ndarray:
-    median = ndimage.median_filter(frames, size, axes=(1, 2))
-    excess = frames.astype(np.float32) - median
-    return np.where((excess if bright_only else np.abs(excess)) > bar, median, frames)
 
 
 def biharmonic(frames: np.ndarray, find: Cleaner) -> np.ndarray:

@@ -35,7 +35,7 @@ def test_scaling_ignores_units_and_outliers(grey):
     assert plain.unit == [1]
     np.testing.assert_array_equal(odd.apply(other)[1:], plain.apply(crops)[1:])
     assert np.isfinite(odd.apply(other)).all()
-    np.testing.assert_array_equal(plain.undo(plain.apply(crops), 0, "uint8"), crops)
+    np.testing.assert_array_equal(plain.undo(plain.apply(crops)), crops)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -51,7 +51,6 @@ def test_tile_cores_cover_a_frame_once(seed):
 @pytest.mark.parametrize("seed", range(5))
 def test_packed_tiles_give_what_whole_frames_give(seed, monkeypatch):
     monkeypatch.setattr(packing, "TILE", 40)
-    monkeypatch.setattr(packing, "BATCH_VALUES", 5000)
     rng = np.random.default_rng(seed)
     blocks = [rng.integers(1, 99, (rng.integers(1, 9), *rng.integers(1, 100, 2), 2)) for _ in range(6)]
 
@@ -59,7 +58,7 @@ def test_packed_tiles_give_what_whole_frames_give(seed, monkeypatch):
         return ndimage.maximum_filter(np.nan_to_num(frames), 9, axes=(1, 2), mode="constant")
 
     results = packing.map_tiles(
-        lambda batch, real: (widen(batch), batch * real), blocks, Scaling(np.zeros(2), np.ones(2))
+        lambda batch, real: (widen(batch), batch * real), blocks, Scaling(np.zeros(2), np.ones(2)), packing.Packing(2, 4, 2, 32, 5000)
     )
     for block, (wide, same) in zip(blocks, results, strict=True):
         np.testing.assert_array_equal(wide, widen(block))
@@ -68,7 +67,7 @@ def test_packed_tiles_give_what_whole_frames_give(seed, monkeypatch):
 
 def test_a_small_collection_is_sampled_whole():
     arrays = [np.arange(200 * 150).reshape(200, 150), -np.arange(1, 64).reshape(3, 3, 7)]
-    crops = sampling.sample_crops([ArraySource(array, None) for array in arrays], np.random.default_rng(0))
+    crops = sampling.sample_crops([ArraySource(array, None) for array in arrays], np.random.default_rng(0), sampling.Budget())
     assert sorted(crops[np.isfinite(crops)]) == list(range(-63, 200 * 150))
 
 
@@ -81,7 +80,8 @@ def test_a_huge_collection_is_sampled_within_bounds():
             return super().read(frames)
 
     source = Counting(np.broadcast_to(np.uint16(1), (100_000, 2048, 2048)), None)
-    assert sampling.sample_crops([source], np.random.default_rng(0)).size == sampling.SAMPLE_PIXELS
+    budget = sampling.Budget()
+    assert sampling.sample_crops([source], np.random.default_rng(0), budget).size == budget.pixels
     assert source.reads == sampling.FEWEST_FRAMES
 
 

@@ -13,7 +13,7 @@ from unspeck.learning.fitting import plan
 from unspeck.learning.law import CorruptionLaw, Evidence
 from unspeck.learning.predictor import Forecast
 from unspeck.learning.screen import local_median
-from unspeck.learning.soap import Soap
+from unspeck.learning.soap import ADAM, Soap, Tuning
 from unspeck.learning.tally import Tally
 from unspeck.learning.training import COOL_DOWN, STEPS_PER_CHECK, Schedule, train
 
@@ -122,7 +122,7 @@ def test_soap_beats_adam_on_ill_conditioned_regression():
     mixing = torch.logspace(0, -1.5, 12)[:, None] * torch.linalg.qr(uniform(0, 12, 12)).Q.float()
     target = uniform(1, 4, 12).float() - 0.5
     ours, theirs = (torch.zeros(4, 12, requires_grad=True) for _ in range(2))
-    soap, adam = Soap([ours]), torch.optim.Adam([theirs])
+    soap, adam = Soap([ours], Tuning()), torch.optim.Adam([theirs])
     for step in range(800):
         inputs = (uniform(step, 32, 12).float() - 0.5) @ mixing
         adam.zero_grad()
@@ -132,6 +132,18 @@ def test_soap_beats_adam_on_ill_conditioned_regression():
         soap.step(rate)
         adam.step()
     assert (ours - target).norm() < 0.8 * (theirs - target).norm()
+
+
+def test_soap_without_rotation_is_adam():
+    ours, theirs = (uniform(0, 4, 12).float().requires_grad_() for _ in range(2))
+    soap, adam = Soap([ours], ADAM), torch.optim.Adam([theirs], lr=0.01)
+    for _ in range(30):
+        adam.zero_grad()
+        for weights in (ours, theirs):
+            (weights.sum(0) - 1).pow(4).sum().backward()
+        soap.step(0.01)
+        adam.step()
+    torch.testing.assert_close(ours, theirs)
 
 
 def run_on_losses(losses, **schedule):

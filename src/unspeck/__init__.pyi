@@ -1,3 +1,4 @@
+from . import baselines as baselines
 from . import corruption as corruption
 from . import io as io
 from . import metrics as metrics
@@ -5,6 +6,8 @@ from .data.errors import InputError as InputError
 from .data.errors import OutputError as OutputError
 from .data.errors import UnspeckError as UnspeckError
 from .estimators.mixture import MixtureAutoencoder as MixtureAutoencoder
+from .estimators.robust_autoencoder import RobustAutoencoder as RobustAutoencoder
+from .estimators.robust_pca import RobustPCA as RobustPCA
 from .models.storage import load as load
 from .models.storage import save as save
 from .workflow.arrays import Result as Result

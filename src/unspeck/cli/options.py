@@ -3,14 +3,20 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from unspeck.data.errors import InputError
 
-PATH = click.Path(path_type=Path, readable=False)
+if TYPE_CHECKING:
+    from unspeck.estimators.cleaner import Cleaner
 
+PATH = click.Path(path_type=Path, readable=False)
+SEED = click.IntRange(0, 2**32 - 1)
+METHODS = ("mixture", "rae", "rpca", "rda", "rae-cha", "nrpca")  # listed here too, so that --help need not load them
+
+quiet = click.option("-q", "--quiet", is_flag=True, help="Show no progress bars.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace earlier results. Inputs are never replaced.")
 
@@ -30,7 +36,7 @@ def parse_settings(_context: click.Context, _parameter: click.Parameter, setting
 
 def model_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
-        click.option("-q", "--quiet", is_flag=True, help="Show no progress bars."),
+        quiet,
         click.option(
             "--set",
             "settings",
@@ -44,22 +50,29 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--seed",
             "random_state",
-            type=click.IntRange(0, 2**32 - 1),
+            type=SEED,
             metavar="N",
             help="The fit's seed.  [default: 0]",
         ),
+        click.option("--method", type=click.Choice(METHODS), help="What to fit.  [default: mixture]"),
     ):
         command = option(command)
     return command
 
 
-def for_model(settings: dict[str, Any], quiet: bool, **named: Any) -> dict[str, Any]:
-    """Only what the user gave, so that a saved model keeps its other settings."""
+def chosen_model(
+    saved: Path | None, method: str | None, settings: dict[str, Any], quiet: bool, **named: Any
+) -> "Cleaner":
+    """A new model or a saved one. Only what the user gave is set, so that a saved model keeps its other settings."""
+    from unspeck.models.methods import new_model
+    from unspeck.models.storage import load
     from unspeck.workflow.arrays import configured
 
+    if saved and method:
+        raise click.UsageError("A saved model has its own method. Give --model or --method, and not both.")
+    model = load(saved) if saved else new_model(method or "mixture")
     chosen = {"verbose": not quiet} | settings | {name: value for name, value in named.items() if value is not None}
     try:
-        configured(None, chosen)
+        return configured(model, chosen)
     except InputError as error:
         raise click.UsageError(str(error)) from error
-    return chosen

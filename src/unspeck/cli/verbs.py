@@ -42,15 +42,14 @@ def clean(
     **given: Any,
 ) -> None:
     """Clean a PNG, TIFF or NPY file, or a folder of them."""
-    from unspeck.models.storage import load
     from unspeck.workflow.destinations import identity
     from unspeck.workflow.files import clean_files
 
-    chosen = options.for_model(threshold=None if sensitivity is None else round(1 - sensitivity, 9), **given)
-    model = load(model_path) if model_path else None
+    threshold = None if sensitivity is None else round(1 - sensitivity, 9)
+    model = options.chosen_model(model_path, threshold=threshold, **given)
     if model_path and report and identity(report) == identity(model_path):
         raise click.UsageError(f"{report} is the model, which is never changed. Give the report another name.")
-    summary = clean_files(source, output, model, masks=masks, report=report, overwrite=overwrite, **chosen)
+    summary = clean_files(source, output, model, masks=masks, report=report, overwrite=overwrite)
     written = [str(path) for path in (output, masks, report) if path] if summary.files else []
     finish(summary.lines() + [f"Wrote {', '.join(written)}"] * bool(written), summary.as_json(), as_json)
 
@@ -65,12 +64,11 @@ def fit(source: Path, output: Path, overwrite: bool, as_json: bool, **given: Any
     """Learn a model, to use later with `clean --model`."""
     from unspeck.io.discovery import find_images
     from unspeck.models.storage import save
-    from unspeck.workflow.arrays import configured
     from unspeck.workflow.destinations import check_targets
     from unspeck.workflow.files import fit_files
     from unspeck.workflow.inspection import describe_model
 
-    model, found = configured(None, options.for_model(**given)), find_images(source)
+    model, found = options.chosen_model(None, **given), find_images(source)
     check_targets([output], found, overwrite)
     try:
         fit_files(found, [stack for file in found.files for stack in file.sources if not stack.preview], model)
@@ -105,7 +103,7 @@ def demo(output: Path, overwrite: bool, as_json: bool, **given: Any) -> None:
     """Corrupt three bundled photographs, and clean them."""
     from unspeck.workflow.demo import run_demo
 
-    summary, scores = run_demo(output, overwrite, **options.for_model(**given))
+    summary, scores = run_demo(output, overwrite, options.chosen_model(None, **given))
     lines = [
         *summary.lines(),
         "PSNR against the originals: " + ", ".join(f"{name} {score:.1f} dB" for name, score in scores.items()) + ".",

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,31 +11,39 @@ from unspeck.data.scaling import Scaling
 from unspeck.data.tiles import Tile, tiles
 
 TILE = 768
-HALO = 16
-BATCH_VALUES = 2**20
-SIZE_CLASS = 32  # tiles this alike in size share a batch
 
-Planes = tuple[NDArray[np.float32], NDArray[np.float32]]
+Planes = list[NDArray[np.float32]]
 BatchFunction = Callable[[NDArray[np.float32], NDArray[np.bool_]], Planes]
 
 
-def map_tiles(function: BatchFunction, blocks: Sequence[NDArray], scaling: Scaling) -> list[Planes]:
-    """Apply `function` to scaled (n, height, width, channels) batches, and give each block its two results.
+class Packing(NamedTuple):
+    """What a model asks of its batches."""
 
-    A smaller tile is padded with NaN, which a model treats exactly as it does the edge of a frame.
-    The second argument marks the pixels that are not padding.
+    planes: int  # how many results it gives for each value
+    halo: int
+    grid: int  # tiles start on multiples of this
+    size_class: int  # tiles this alike in size share a batch
+    batch_values: int
+
+
+def map_tiles(function: BatchFunction, blocks: Sequence[NDArray], scaling: Scaling, packing: Packing) -> list[Planes]:
+    """Apply `function` to scaled (n, height, width, channels) batches, and give each block its results.
+
+    A smaller tile is padded with NaN, so a `size_class` above 1 suits only a model that treats NaN exactly as it
+    does the edge of a frame. The function's second argument marks the pixels that are not padding.
     """
-    results = [(np.empty(block.shape, np.float32), np.empty(block.shape, np.float32)) for block in blocks]
+    results = [[np.empty(block.shape, np.float32) for _ in range(packing.planes)] for block in blocks]
     classes: dict[tuple[int, int], list[tuple[int, Tile, int, int]]] = defaultdict(list)
     for number, block in enumerate(blocks):
-        for tile in tiles(block.shape[1], block.shape[2], TILE, HALO):
+        for tile in tiles(block.shape[1], block.shape[2], TILE, packing.halo, packing.grid):
             height, width = (span.stop - span.start for span in tile.outer)
-            classes[-(-height // SIZE_CLASS), -(-width // SIZE_CLASS)].append((number, tile, height, width))
+            size_class = -(-height // packing.size_class), -(-width // packing.size_class)
+            classes[size_class].append((number, tile, height, width))
 
     for members in classes.values():
         shape = (max(member[2] for member in members), max(member[3] for member in members), blocks[0].shape[3])
         ends = np.cumsum([len(blocks[member[0]]) for member in members])
-        size = max(1, BATCH_VALUES // int(np.prod(shape)))
+        size = max(1, packing.batch_values // int(np.prod(shape)))
         for start in range(0, ends[-1], size):
             stop = min(start + size, ends[-1])
             batch = np.full((stop - start, *shape), np.nan, np.float32)

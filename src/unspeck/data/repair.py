@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from unspeck.data.scaling import Scaling
+from unspeck.data.scaling import Scaling, cast
 from unspeck.data.source import BLOCK_VALUES, ArraySource
 
 Label = TypeVar("Label")
@@ -23,13 +23,16 @@ class Repair:
     score: NDArray[np.float32]
 
 
-def replace_flagged(given: NDArray, score: NDArray, estimate: NDArray, scaling: Scaling, threshold: float) -> Repair:
-    """Channels of `given` beyond those of `score` are alpha, and are never flagged."""
+def replace_flagged(
+    given: NDArray, score: NDArray, estimate: NDArray, threshold: float, scaling: Scaling | None = None
+) -> Repair:
+    """Channels of `given` beyond those of `score` are alpha, and are never flagged. `scaling` is the estimate's."""
     if alpha := given.shape[-1] - score.shape[-1]:
         score = np.pad(score, ((0, 0), (0, 0), (0, 0), (0, alpha)))
     data, mask = given.copy(), score > threshold
     flagged = np.unravel_index(np.flatnonzero(mask), mask.shape)
-    data[flagged] = scaling.undo(estimate[flagged], flagged[-1], given.dtype)
+    values = estimate[flagged] if scaling is None else scaling.undo(estimate[flagged], flagged[-1])
+    data[flagged] = cast(values, given.dtype)
     return Repair(given, data, mask, score)
 
 

@@ -1,6 +1,7 @@
 """The one map between users' units and the units that models work in."""
 
 from dataclasses import dataclass
+from types import EllipsisType
 from typing import Self
 
 import numpy as np
@@ -25,7 +26,7 @@ def measure(planes: NDArray[np.float64]) -> tuple[float, float]:
 class Scaling:
     """Per channel, `scaled = (value - centre) / unit`.
 
-    The unit is the finest step that the data resolves: one grey level in a photograph, a
+    As `of` measures it, the unit is the finest step that the data resolves: one grey level in a photograph, a
     fraction of the noise in a radiograph. It ignores the dtype and the extremes, which are
     the corruption, so a picture gives the same scaled values in any units.
     """
@@ -48,9 +49,16 @@ class Scaling:
         scaled[~np.isfinite(values)] = np.nan
         return scaled
 
-    def undo(self, scaled: NDArray, channel: NDArray[np.intp] | int, dtype: DTypeLike) -> NDArray:
-        """Return to users' units and dtype."""
-        return cast(scaled.astype(np.float64) * self.unit[channel] + self.centre[channel], dtype)
+    def undo(self, scaled: NDArray, channel: NDArray[np.intp] | int | EllipsisType = ...) -> NDArray[np.float64]:
+        """Return to users' units."""
+        return scaled.astype(np.float64) * self.unit[channel] + self.centre[channel]
+
+    def as_arrays(self) -> dict[str, NDArray]:
+        return {"scaling.centre": self.centre, "scaling.unit": self.unit}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, NDArray], shape: tuple[int, ...]) -> Self:
+        return cls(arrays["scaling.centre"].reshape(shape), arrays["scaling.unit"].reshape(shape))
 
 
 def cast(values: NDArray, dtype: DTypeLike) -> NDArray:

@@ -115,3 +115,15 @@ def common_kind(sources: list[Source]) -> Kind:
                 "One model serves one kind of picture: give each kind on its own."
             )
     return sources[0].kind
+
+
+def common_size(sources: list[Source]) -> tuple[int, ...]:
+    """The (height, width, channels) of every frame, for a method that reads a frame as one long row."""
+    for source in sources:
+        if source.shape[1:3] != sources[0].shape[1:3]:
+            raise InputError(
+                f"{sources[0].name} has frames of {sources[0].shape[1]} x {sources[0].shape[2]} pixels, but "
+                f"{source.name} of {source.shape[1]} x {source.shape[2]}. This method needs frames of one size: "
+                "give each size on its own, or use the default method."
+            )
+    return (*sources[0].shape[1:3], common_kind(sources).channels)

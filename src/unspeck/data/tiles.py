@@ -13,15 +13,15 @@ class Tile(NamedTuple):
     inner: Region  # the core, in the tile
 
 
-def tiles(height: int, width: int, size: int, halo: int = 0) -> Iterator[Tile]:
-    """Cores of at most `size`, as even as can be. They start on even pixels, and so do tiles if `halo` is even."""
-    for rows, columns in product(*(_spans(length, size, halo) for length in (height, width))):
+def tiles(height: int, width: int, size: int, halo: int = 0, grid: int = 2) -> Iterator[Tile]:
+    """Cores of at most `size`, as even as can be. They start on multiples of `grid`, as do tiles if `halo` is one."""
+    for rows, columns in product(*(_spans(length, size, halo, grid) for length in (height, width))):
         yield Tile(*zip(rows, columns, strict=True))
 
 
-def _spans(length: int, size: int, halo: int) -> Iterator[tuple[slice, slice, slice]]:
+def _spans(length: int, size: int, halo: int, grid: int) -> Iterator[tuple[slice, slice, slice]]:
     count = -(-length // size)
-    step = 2 * -(-length // (2 * count))
+    step = grid * -(-length // (grid * count))
     for start in range(0, length, step):
         stop, first = min(start + step, length), max(start - halo, 0)
         yield slice(first, min(stop + halo, length)), slice(start, stop), slice(start - first, stop - first)

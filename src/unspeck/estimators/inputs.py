@@ -1,6 +1,7 @@
 """What estimators accept, and how they check their options."""
 
 import os
+from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
@@ -53,6 +54,11 @@ def like_input(X: Any, arrays: list[NDArray]) -> Any:
     return arrays[0][:, 0] if as_array(X).ndim == 2 else arrays[0]
 
 
+def like_matrix(X: Any, matrix: NDArray) -> NDArray:
+    """A matrix with one row for each sample of `X`, in the shape of those samples."""
+    return matrix.reshape(-1, *(X[0].shape if is_list_of_pictures(X) else as_array(X).shape[1:]))
+
+
 def check_number(name: str, value: Any, low: float, high: float, *, whole: bool = False, also: tuple = ()) -> None:
     """Require a number from `low` to `high`, or one of the words in `also`."""
     if isinstance(value, Integral if whole else Real) and not isinstance(value, bool):
@@ -62,3 +68,24 @@ def check_number(name: str, value: Any, low: float, high: float, *, whole: bool 
         return
     others = "".join(f", or {word!r}" for word in also)
     raise InputError(f"{name} is {value!r}. Give a {'whole ' * whole}number from {low:,} to {high:,}{others}.")
+
+
+def check_flag(name: str, value: Any) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} is {value!r}. Give True or False.")
+
+
+def check_word(name: str, value: Any, words: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in words:
+        raise InputError(f"{name} is {value!r}. Give one of: {', '.join(map(repr, words))}.")
+
+
+def check_seed(random_state: Any) -> None:
+    if not isinstance(random_state, np.random.RandomState):
+        check_number("random_state", random_state, 0, 2**32 - 1, whole=True, also=(None,))
+
+
+def draw_seed(random_state: Any) -> int:
+    """A seed for local generators. With None it is a fresh one, and NumPy's global state is left alone."""
+    state = random_state if isinstance(random_state, np.random.RandomState) else np.random.RandomState(random_state)
+    return int(state.randint(2**31))

@@ -1,14 +1,14 @@
 """The one training loop."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import monotonic
 
 import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from unspeck.learning.soap import Soap
+from unspeck.learning.soap import Soap, Tuning
 
 WARM_UP = 30
 STEPS_PER_CHECK = 200
@@ -22,6 +22,7 @@ class Schedule:
     tol: float
     max_seconds: float | None = None
     verbose: bool = False
+    tuning: Tuning = field(default_factory=Tuning)
 
 
 def has_converged(history: list[float], tol: float) -> bool:
@@ -35,7 +36,7 @@ def train(network: nn.Module, objective: Callable[[int], Tensor], schedule: Sche
     The learning rate falls in a line to zero. Convergence steepens that line, and so does the
     clock if there is a cap, so a shortened run still ends on a settled model.
     """
-    optimiser = Soap(network.parameters())
+    optimiser = Soap(network.parameters(), schedule.tuning)
     history: list[float] = []
     losses: list[Tensor] = []
     left, last_step, started = 1.0, schedule.max_steps, monotonic()

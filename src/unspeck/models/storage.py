@@ -9,16 +9,16 @@ import safetensors
 import safetensors.numpy
 
 from unspeck.data.errors import InputError
-from unspeck.estimators.mixture import MixtureAutoencoder
+from unspeck.estimators.cleaner import Cleaner
 from unspeck.io.atomic import new_file, refuse_existing
 from unspeck.io.image_file import reading
+from unspeck.models.methods import METHODS
 
 FORMAT_VERSION = 1
-METHODS = {"mixture": MixtureAutoencoder}
 OF_ONE_RUN = ("device", "verbose")
 
 
-def save(model: MixtureAutoencoder, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+def save(model: Cleaner, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
     """Write a fitted model to one file."""
     methods = [name for name, method in METHODS.items() if type(model) is method]
     if not methods:
@@ -39,7 +39,7 @@ def save(model: MixtureAutoencoder, path: str | os.PathLike[str], *, overwrite: 
         stream.write(content)
 
 
-def load(path: str | os.PathLike[str]) -> MixtureAutoencoder:
+def load(path: str | os.PathLike[str]) -> Cleaner:
     """Read a model that `save` wrote."""
     path = Path(path)
     if not path.is_file():
@@ -56,7 +56,7 @@ def load(path: str | os.PathLike[str]) -> MixtureAutoencoder:
             if not all(np.isfinite(array).all() for array in arrays.values()):
                 raise ValueError("some weights are not numbers")
             return METHODS[header["method"]](**header["parameters"]).set_state(header["fitted"], arrays)
-        except (ValueError, RuntimeError) as error:
+        except (ValueError, RuntimeError, KeyError, TypeError) as error:
             raise InputError(
                 f"{path} is damaged: its weights or settings are not valid. Copy or fit it again."
             ) from error

@@ -7,8 +7,9 @@ from typing import Any
 from unspeck.data.errors import InputError
 from unspeck.data.repair import repair_arrays
 from unspeck.data.source import ArraySource
+from unspeck.estimators.cleaner import Cleaner
 from unspeck.estimators.inputs import as_array, is_list_of_pictures
-from unspeck.estimators.mixture import MixtureAutoencoder
+from unspeck.models.methods import new_model
 
 
 @dataclass(frozen=True)
@@ -22,17 +23,17 @@ class Result:
     data: Any
     mask: Any
     score: Any
-    model: MixtureAutoencoder
+    model: Cleaner
 
 
-def configured(model: MixtureAutoencoder | None, options: dict[str, Any]) -> MixtureAutoencoder:
+def configured(model: Cleaner | None, options: dict[str, Any]) -> Cleaner:
     """A copy of `model`, or a new one, with these options."""
-    if not isinstance(model, MixtureAutoencoder | None):
+    if not isinstance(model, Cleaner | None):
         raise InputError(f"model is a {type(model).__name__}. Give a model, such as unspeck.load(path) returns.")
-    chosen = MixtureAutoencoder() if model is None else copy.copy(model)
+    chosen = new_model() if model is None else copy.copy(model)
     known = chosen.get_params()
     if unknown := sorted(set(options) - set(known)):
-        raise InputError(f"There is no option {unknown[0]!r}. The options are: {', '.join(known)}.")
+        raise InputError(f"{type(chosen).__name__} has no option {unknown[0]!r}. Its options are: {', '.join(known)}.")
     chosen.set_params(**options).check_options()
     return chosen
 
@@ -40,7 +41,7 @@ def configured(model: MixtureAutoencoder | None, options: dict[str, Any]) -> Mix
 def clean_images(
     images: Any,
     *,
-    model: MixtureAutoencoder | None = None,
+    model: Cleaner | None = None,
     channel_axis: int | None = None,
     alpha: bool | None = None,
     **options: Any,
@@ -50,11 +51,11 @@ def clean_images(
     Parameters
     ----------
     images : (h, w), (n, h, w), (h, w, c), (n, h, w, c), or a list of such arrays of any sizes.
-    model : a fitted model to use in place of a new fit. It is not changed.
+    model : a fitted model to use in place of a new fit, or an unfitted one to choose the method. It is not changed.
     channel_axis : by default the last of four axes, or the last of any if it is at most 4 long.
     alpha : whether the last channel is left alone. By default it is where `channel_axis` is not
         given and there are 4 channels, or 2 of uint8.
-    options : any parameter of `MixtureAutoencoder`, such as `threshold` or `fill_missing`.
+    options : any parameter of the model, such as `threshold` or `fill_missing`.
 
     Examples
     --------

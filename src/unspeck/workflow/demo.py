@@ -1,18 +1,17 @@
 """The main job from end to end, on pictures that come with scikit-image."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy import ndimage
 from skimage import data
 
 from unspeck.corruption import salt_and_pepper
+from unspeck.estimators.cleaner import Cleaner
 from unspeck.io.atomic import new_file
 from unspeck.io.discovery import Collection, open_image
 from unspeck.io.png import encode
 from unspeck.metrics import psnr
-from unspeck.workflow.arrays import configured
 from unspeck.workflow.destinations import check_targets
 from unspeck.workflow.files import clean_files
 from unspeck.workflow.findings import Summary
@@ -23,9 +22,8 @@ SIZE = 256
 PICTURES = {"astronaut": (20, 100), "chelsea": (20, 100), "coffee": (40, 160)}
 
 
-def run_demo(folder: Path, overwrite: bool = False, **options: Any) -> tuple[Summary, dict[str, float]]:
+def run_demo(folder: Path, overwrite: bool, model: Cleaner) -> tuple[Summary, dict[str, float]]:
     """Corrupt three photographs, clean them, and return the PSNR of each stage beside a median filter's."""
-    model = configured(None, options)
     inputs, outputs = ([folder / stage / f"{name}.png" for name in PICTURES] for stage in ("corrupted", "cleaned"))
     report, comparison = folder / "report.html", folder / "before-after.png"
     check_targets([*inputs, *outputs, report, comparison], Collection(), overwrite)

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from unspeck.data.errors import InputError
 from unspeck.data.source import Kind, Source
-from unspeck.estimators.mixture import MixtureAutoencoder
+from unspeck.estimators.cleaner import Cleaner
 from unspeck.io.discovery import Collection, find_images
 from unspeck.workflow.arrays import configured
 from unspeck.workflow.destinations import check_targets, mirror, place_outputs
@@ -26,7 +26,7 @@ PathLike = str | os.PathLike[str]
 def clean_files(
     source: PathLike,
     output: PathLike,
-    model: MixtureAutoencoder | None = None,
+    model: Cleaner | None = None,
     *,
     masks: PathLike | None = None,
     report: PathLike | None = None,
@@ -35,7 +35,8 @@ def clean_files(
 ) -> Summary:
     """Clean a PNG, TIFF or NPY file, or a folder of them, keeping names, formats, dtypes and axes.
 
-    Without a fitted `model`, one is fitted for each kind of picture (channel count and dtype).
+    Without a fitted `model`, one is fitted for each kind of picture (channel count and dtype). An unfitted
+    one chooses the method.
     A file that cannot be read is logged and listed in `Summary.failures`, and the rest go on.
 
     Parameters
@@ -44,7 +45,7 @@ def clean_files(
     masks : a folder for a mask of each file.
     report : where to write an HTML report.
     overwrite : whether existing results may be replaced. Inputs never are.
-    options : any parameter of `MixtureAutoencoder`, such as `threshold` or `fill_missing`.
+    options : any parameter of the model, such as `threshold` or `fill_missing`.
     """
     cleaner, root = configured(model, options), Path(source)
     found = find_images(root)
@@ -76,7 +77,7 @@ def clean_files(
     return summary
 
 
-def fit_files(found: Collection, sources: list[Source], model: MixtureAutoencoder) -> MixtureAutoencoder:
+def fit_files(found: Collection, sources: list[Source], model: Cleaner) -> Cleaner:
     """Fit on some of a collection's sources, and note there any file that proves unreadable."""
 
     def note(source: Source, error: InputError) -> None:
@@ -85,7 +86,7 @@ def fit_files(found: Collection, sources: list[Source], model: MixtureAutoencode
     return model.fit_sources(sources, note)
 
 
-def choose_models(found: Collection, cleaner: MixtureAutoencoder) -> dict[Kind, MixtureAutoencoder]:
+def choose_models(found: Collection, cleaner: Cleaner) -> dict[Kind, Cleaner]:
     """A model for each kind of picture. Files that are left without one join the failures."""
     kinds: dict[Kind, list[Source]] = defaultdict(list)
     for file in found.files:

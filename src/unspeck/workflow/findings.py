@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from unspeck.data.source import Kind
-from unspeck.estimators.mixture import MixtureAutoencoder
+from unspeck.estimators.cleaner import Cleaner
 from unspeck.io.discovery import SUPPORTED
 
 
@@ -31,7 +31,7 @@ class Summary:
     files: list[FileResult] = field(default_factory=list)
     failures: dict[Path, str] = field(default_factory=dict)
     skipped: list[Path] = field(default_factory=list)
-    models: dict[Kind, MixtureAutoencoder] = field(default_factory=dict)
+    models: dict[Kind, Cleaner] = field(default_factory=dict)
 
     def total(self, count: str) -> int:
         return sum(getattr(file, count) for file in self.files)

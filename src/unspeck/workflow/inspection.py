@@ -8,7 +8,7 @@ from unspeck.io.discovery import SUPPORTED, find_images, format_of
 from unspeck.io.image_file import reading
 
 if TYPE_CHECKING:
-    from unspeck.estimators.mixture import MixtureAutoencoder
+    from unspeck.estimators.cleaner import Cleaner
 
 Description = tuple[list[str], dict[str, Any]]
 MOST_LINES = 20
@@ -56,7 +56,7 @@ def describe_images(path: Path) -> Description:
     }
 
 
-def describe_model(model: "MixtureAutoencoder") -> Description:
+def describe_model(model: "Cleaner") -> Description:
     corruption, parameters = model.corruption_, model.get_params()
     lines = [
         f"{type(model).__name__} for {model.kind_} pictures, trained for {model.n_iter_:,} steps.",

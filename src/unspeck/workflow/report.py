@@ -9,9 +9,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from unspeck.data.census import NOTABLE, WORDS, Corruption
 from unspeck.io.atomic import new_file
 from unspeck.io.png import encode
-from unspeck.learning.summary import NOTABLE, WORDS, Corruption
 from unspeck.workflow.findings import Summary
 from unspeck.workflow.gallery import Gallery
 

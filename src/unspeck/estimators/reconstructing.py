@@ -1,0 +1,75 @@
+"""What the cleaners share that reconstruct every value, and flag those that lie far from their reconstruction."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils.validation import check_is_fitted
+
+from unspeck.data.census import Corruption
+from unspeck.data.errors import InputError
+from unspeck.data.repair import Repair, replace_flagged
+from unspeck.data.source import Source
+from unspeck.estimators.cleaner import Arrays, Cleaner, Facts
+from unspeck.maths.residuals import ResidualLaw
+from unspeck.maths.robust import spacing
+
+LAW_VALUES = 2**18
+LAW_ROWS = 200  # each feature's scale needs about this many
+
+
+class ReconstructingCleaner(Cleaner):
+    """`frame_shape_` is the (height, width, channels) that the model serves, or None if any size will do."""
+
+    frame_shape_: tuple[int, ...] | None
+
+    def repair(self, blocks: Sequence[NDArray]) -> list[Repair]:
+        colours = [block[..., : self.kind_.channels] for block in blocks]
+        repairs = []
+        for block, given, estimate in zip(blocks, colours, self._reconstruct(colours), strict=True):
+            score = self.residual_law_.score(given, estimate, missing=float(self.fill_missing))
+            repairs.append(replace_flagged(block, score, estimate, self.threshold))
+        return repairs
+
+    @property
+    def corruption_(self) -> Corruption:
+        check_is_fitted(self)
+        return self.residual_law_.corruption
+
+    def check_sources(self, sources: Sequence[Source]) -> None:
+        super().check_sources(sources)
+        for source in sources:
+            if self.frame_shape_ is not None and source.shape[1:3] != self.frame_shape_[:2]:
+                raise InputError(
+                    f"{source.name} has frames of {source.shape[1]} x {source.shape[2]} pixels, but this model serves "
+                    f"only {self.frame_shape_[0]} x {self.frame_shape_[1]}. Fit a model on data like it."
+                )
+
+    def get_state(self) -> tuple[Facts, Arrays]:
+        facts, arrays = super().get_state()
+        return facts | {"frame_shape": self.frame_shape_}, arrays | self.residual_law_.as_arrays()
+
+    def set_state(self, facts: Facts, arrays: Arrays) -> Self:
+        self.frame_shape_ = facts["frame_shape"] and tuple(map(int, facts["frame_shape"]))
+        self.residual_law_ = ResidualLaw.from_arrays(arrays)
+        return super().set_state(facts, arrays)
+
+    @property
+    def _has_rows(self) -> bool:
+        return self.frame_shape_ is not None and self.frame_shape_[0] == 1
+
+    def _law_sample(self, shape: tuple[int, ...]) -> slice:
+        """Which of the frames in an array of this shape the residuals are measured on."""
+        return spacing(shape, LAW_VALUES, LAW_ROWS if self._has_rows else 4)
+
+    def _fit_law(self, given: NDArray, estimate: NDArray) -> None:
+        self.residual_law_ = ResidualLaw.fit(with_nan(given), estimate, rows=self._has_rows)
+
+
+def with_nan(values: NDArray) -> NDArray[np.float64]:
+    """A float64 copy in C order, with NaN for every missing value."""
+    copy = np.array(values, np.float64, order="C")
+    if values.dtype.kind == "f":
+        copy[np.isinf(copy)] = np.nan
+    return copy

@@ -1,0 +1,1 @@
+"""Published experiments: their data, their protocols and their printed figures."""
