@@ -153,7 +153,9 @@ def test_chalapathys_objective_is_a_huber_loss_with_weight_decay():
     expected = 2 * functional.huber_loss(network(frames), frames, delta=0.4) + 0.01 * decay
     found = objectives.ChalapathyObjective(network, itertools.repeat(frames), 0.8, 0.01)(0)
     torch.testing.assert_close(found, expected)
-    for ours, theirs in zip(*(torch.autograd.grad(loss, network.parameters()) for loss in (found, expected)), strict=True):
+    for ours, theirs in zip(
+        *(torch.autograd.grad(loss, network.parameters()) for loss in (found, expected)), strict=True
+    ):
         torch.testing.assert_close(ours, theirs)
 
 

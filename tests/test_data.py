@@ -58,7 +58,10 @@ def test_packed_tiles_give_what_whole_frames_give(seed, monkeypatch):
         return ndimage.maximum_filter(np.nan_to_num(frames), 9, axes=(1, 2), mode="constant")
 
     results = packing.map_tiles(
-        lambda batch, real: (widen(batch), batch * real), blocks, Scaling(np.zeros(2), np.ones(2)), packing.Packing(2, 4, 2, 32, 5000)
+        lambda batch, real: (widen(batch), batch * real),
+        blocks,
+        Scaling(np.zeros(2), np.ones(2)),
+        packing.Packing(2, 4, 2, 32, 5000),
     )
     for block, (wide, same) in zip(blocks, results, strict=True):
         np.testing.assert_array_equal(wide, widen(block))
@@ -67,7 +70,9 @@ def test_packed_tiles_give_what_whole_frames_give(seed, monkeypatch):
 
 def test_a_small_collection_is_sampled_whole():
     arrays = [np.arange(200 * 150).reshape(200, 150), -np.arange(1, 64).reshape(3, 3, 7)]
-    crops = sampling.sample_crops([ArraySource(array, None) for array in arrays], np.random.default_rng(0), sampling.Budget())
+    crops = sampling.sample_crops(
+        [ArraySource(array, None) for array in arrays], np.random.default_rng(0), sampling.Budget()
+    )
     assert sorted(crops[np.isfinite(crops)]) == list(range(-63, 200 * 150))
 
 

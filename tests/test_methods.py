@@ -43,7 +43,8 @@ def frames():
 
 
 def test_the_command_offers_every_method():
-    assert set(options.METHODS) == set(METHODS) == {"mixture", *BRIEF}
+    assert set(options.CLEANERS) == {"mixture", *BRIEF}
+    assert {*options.CLEANERS, *options.LEARNERS} == set(METHODS)
 
 
 @parametrize_with_checks([brief(method, **({"max_iter": 3} if method != "rpca" else {})) for method in BRIEF])

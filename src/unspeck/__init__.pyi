@@ -5,6 +5,8 @@ from . import metrics as metrics
 from .data.errors import InputError as InputError
 from .data.errors import OutputError as OutputError
 from .data.errors import UnspeckError as UnspeckError
+from .estimators.contrastive import ContrastiveEncoder as ContrastiveEncoder
+from .estimators.deep_robust_encoder import DeepRobustEncoder as DeepRobustEncoder
 from .estimators.mixture import MixtureAutoencoder as MixtureAutoencoder
 from .estimators.robust_autoencoder import RobustAutoencoder as RobustAutoencoder
 from .estimators.robust_pca import RobustPCA as RobustPCA

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from unspeck.cli import verbs
+from unspeck.cli.learn import encode, fit
 from unspeck.cli.reproduce import reproduce
 from unspeck.data.errors import UnspeckError
 
@@ -25,7 +26,7 @@ class Unspeck(click.Group):
 
 @click.group(
     cls=Unspeck,
-    commands=[verbs.clean, verbs.fit, verbs.inspect, verbs.demo, reproduce],
+    commands=[verbs.clean, fit, encode, verbs.inspect, verbs.demo, reproduce],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="unspeck")

@@ -10,13 +10,16 @@ import click
 from unspeck.data.errors import InputError
 
 if TYPE_CHECKING:
-    from unspeck.estimators.cleaner import Cleaner
+    from unspeck.estimators.model import Model
 
 PATH = click.Path(path_type=Path, readable=False)
 SEED = click.IntRange(0, 2**32 - 1)
-METHODS = ("mixture", "rae", "rpca", "rda", "rae-cha", "nrpca")  # listed here too, so that --help need not load them
+# Listed here too, so that --help need not load them.
+CLEANERS = ("mixture", "rae", "rpca", "rda", "rae-cha", "nrpca")
+LEARNERS = ("contrastive", "dre", "dae", "lrr", "latlrr", "lrcs", "srrs", "dlrd")
 
 quiet = click.option("-q", "--quiet", is_flag=True, help="Show no progress bars.")
+device = click.option("--device", metavar="NAME", help="auto, cpu, cuda or cuda:N.  [default: auto]")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace earlier results. Inputs are never replaced.")
 
@@ -34,6 +37,10 @@ def parse_settings(_context: click.Context, _parameter: click.Parameter, setting
     return parsed
 
 
+def method(choices: tuple[str, ...]) -> Callable:
+    return click.option("--method", type=click.Choice(choices), help="What to fit.  [default: mixture]")
+
+
 def model_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         quiet,
@@ -45,7 +52,7 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
             callback=parse_settings,
             help="Any other option of the model.",
         ),
-        click.option("--device", metavar="NAME", help="auto, cpu, cuda or cuda:N.  [default: auto]"),
+        device,
         click.option("--max-seconds", type=click.FloatRange(0.001), help="A cap on each fit's training time."),
         click.option(
             "--seed",
@@ -54,7 +61,6 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
             metavar="N",
             help="The fit's seed.  [default: 0]",
         ),
-        click.option("--method", type=click.Choice(METHODS), help="What to fit.  [default: mixture]"),
     ):
         command = option(command)
     return command
@@ -62,7 +68,7 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def chosen_model(
     saved: Path | None, method: str | None, settings: dict[str, Any], quiet: bool, **named: Any
-) -> "Cleaner":
+) -> "Model":
     """A new model or a saved one. Only what the user gave is set, so that a saved model keeps its other settings."""
     from unspeck.models.methods import new_model
     from unspeck.models.storage import load

@@ -27,6 +27,7 @@ def finish(lines: list[str], facts: dict[str, Any], as_json: bool) -> None:
 @click.option("--report", type=PATH, help="Write an HTML report here.")
 @click.option("--sensitivity", type=click.FloatRange(0.01, 0.99), help="Higher replaces more.  [default: 0.5]")
 @click.option("--fill-missing/--keep-missing", default=None, help="What to do with NaN and infinity.  [default: keep]")
+@options.method(options.CLEANERS)
 @options.model_options
 @options.overwrite
 @options.as_json
@@ -55,36 +56,6 @@ def clean(
 
 
 @click.command()
-@click.argument("source", metavar="INPUT", type=PATH)
-@click.option("-o", "--output", type=PATH, required=True, help="The model file, such as model.safetensors.")
-@options.model_options
-@options.overwrite
-@options.as_json
-def fit(source: Path, output: Path, overwrite: bool, as_json: bool, **given: Any) -> None:
-    """Learn a model, to use later with `clean --model`."""
-    from unspeck.io.discovery import find_images
-    from unspeck.models.storage import save
-    from unspeck.workflow.destinations import check_targets
-    from unspeck.workflow.files import fit_files
-    from unspeck.workflow.inspection import describe_model
-
-    model, found = options.chosen_model(None, **given), find_images(source)
-    check_targets([output], found, overwrite)
-    try:
-        fit_files(found, [stack for file in found.files for stack in file.sources if not stack.preview], model)
-    finally:
-        for reason in found.failures.values():
-            click.echo(reason, err=True)
-    save(model, output, overwrite=overwrite)
-    lines, facts = describe_model(model)
-    finish(
-        [*lines, f"Wrote {output}"],
-        facts | {"failures": {str(path): why for path, why in found.failures.items()}},
-        as_json,
-    )
-
-
-@click.command()
 @click.argument("path", type=PATH)
 @options.as_json
 def inspect(path: Path, as_json: bool) -> None:
@@ -96,6 +67,7 @@ def inspect(path: Path, as_json: bool) -> None:
 
 @click.command()
 @click.option("-o", "--output", type=PATH, default="unspeck-demo", show_default=True, help="A folder for the results.")
+@options.method(options.CLEANERS)
 @options.model_options
 @options.overwrite
 @options.as_json

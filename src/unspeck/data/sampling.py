@@ -37,9 +37,14 @@ def read_or_report(source: Source, frames: slice, on_error: OnError | None) -> N
         return None
 
 
-def every_block(sources: list[Source], on_error: OnError | None) -> Iterator[NDArray]:
-    blocks = (read_or_report(source, frames, on_error) for source in sources for frames in source.blocks())
-    return (block for block in blocks if block is not None)
+def every_block(sources: list[Source], on_error: OnError | None) -> Iterator[tuple[range, NDArray]]:
+    """Each readable block, with its frames' places in the whole collection."""
+    first = 0
+    for source in sources:
+        for frames in source.blocks():
+            if (block := read_or_report(source, frames, on_error)) is not None:
+                yield range(first + frames.start, first + frames.stop), block
+        first += len(source)
 
 
 def choose_frames(sources: list[Source], rng: np.random.Generator, budget: Budget) -> list[tuple[Source, int]]:

@@ -27,7 +27,7 @@ class RDA(AutoencoderCleaner):
     n_rounds : how often each sample is shrunk: at least that often in training, and just that often when it is new.
     network : "auto" is the authors' "tied" for rows and small pictures, and otherwise "convolutional".
     n_components, width, optimizer : see `AutoencoderCleaner`.
-    max_iter, batch_size, learning_rate, max_seconds, device, random_state : see `TrainedCleaner`.
+    max_iter, batch_size, learning_rate, max_seconds, device, random_state : see `TrainedModel`.
     threshold, fill_missing, verbose : see `Cleaner`.
     """
 
@@ -70,7 +70,7 @@ class RAECHA(AutoencoderCleaner):
     rank_weight : lam1. In the shallow network it acts like a nuclear norm.
     network : "auto" is eq. 3's "shallow" for rows and small pictures, and otherwise "convolutional".
     n_components, width, optimizer : see `AutoencoderCleaner`.
-    max_iter, batch_size, learning_rate, max_seconds, device, random_state : see `TrainedCleaner`.
+    max_iter, batch_size, learning_rate, max_seconds, device, random_state : see `TrainedModel`.
     threshold, fill_missing, verbose : see `Cleaner`.
     """
 

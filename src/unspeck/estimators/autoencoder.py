@@ -16,12 +16,13 @@ from unspeck.data.packing import Packing, Planes, map_tiles
 from unspeck.data.sampling import Budget, OnError, sample_crops
 from unspeck.data.scaling import Scaling
 from unspeck.data.source import Source, common_size
-from unspeck.estimators.cleaner import Arrays, Facts
+from unspeck.estimators.cleaner import InductiveCleaner
 from unspeck.estimators.inputs import check_number, check_word, draw_seed, is_list_of_pictures
+from unspeck.estimators.model import Arrays, Facts
 from unspeck.estimators.reconstructing import ReconstructingCleaner
-from unspeck.estimators.survey import Survey, code_for_rows, survey_pictures, survey_rows
-from unspeck.estimators.trained import TrainedCleaner, set_weights, weights_of
-from unspeck.learning.autoencoders import HALO, NETWORKS, STRIDE, Autoencoder, Design, check_size
+from unspeck.estimators.survey import FENCE_REACH, Survey, code_for_rows, survey_pictures, survey_rows
+from unspeck.estimators.trained import TrainedModel, set_weights, weights_of
+from unspeck.learning.autoencoders import HALO, NETWORKS, STRIDE, Autoencoder, Design, check_size, initialise
 from unspeck.learning.growth import Growth, estimate_errors
 from unspeck.learning.patches import PATCH, batches
 from unspeck.learning.soap import ADAM, Tuning
@@ -40,8 +41,8 @@ Objective = Callable[[int], Tensor]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class AutoencoderCleaner(ReconstructingCleaner, TrainedCleaner):
-    """Adds these parameters to those of `TrainedCleaner`, where a batch counts samples or 32 x 32 windows:
+class AutoencoderCleaner(TrainedModel, ReconstructingCleaner, InductiveCleaner):
+    """Adds these parameters to those of `TrainedModel`, where a batch counts samples or 32 x 32 windows:
 
     network : "convolutional", which takes pictures of any size; "dense", "linear", "shallow" or "tied", which read a
         sample as one row; or "auto".
@@ -63,11 +64,13 @@ class AutoencoderCleaner(ReconstructingCleaner, TrainedCleaner):
 
     def encode(self, X: Any) -> Any:
         """Each sample's code, as a row. A list of pictures gives a list."""
-        sources = self._checked(X)
-        with self._on_device(self.autoencoder_) as device, torch.inference_mode():
-            blocks = (self._scaled(source.read(frames), device) for source in sources for frames in source.blocks())
-            codes = [self.autoencoder_.encode(block).flatten(1).cpu().numpy() for block in blocks]
+        codes = [self.features(source.read(frames)) for source in self._checked(X) for frames in source.blocks()]
         return [code[0] for code in codes] if is_list_of_pictures(X) else np.concatenate(codes)
+
+    def features(self, block: NDArray) -> NDArray:
+        """The codes of (n, height, width, channels) frames that have no alpha."""
+        with self._on_device(self.autoencoder_) as device, torch.inference_mode():
+            return self.autoencoder_.encode(self._scaled(block, device)).flatten(1).cpu().numpy()
 
     @property
     def network_(self) -> str:
@@ -141,8 +144,8 @@ class AutoencoderCleaner(ReconstructingCleaner, TrainedCleaner):
         few = sample_crops(sources, rng, Budget(whole_frames=not pictorial), on_error)
         few[np.isinf(few)] = np.nan
         # Bounds would bend the linear network, and would keep the squared loss from being PCA's.
-        bounded = network != "linear" and self._is_robust
-        survey = survey_pictures(few) if pictorial else survey_rows(few, centred=network != "linear", bounded=bounded)
+        reach = FENCE_REACH if network != "linear" and self._is_robust else np.inf
+        survey = survey_pictures(few) if pictorial else survey_rows(few, reach, centred=network != "linear")
         self.scaling_, self.autoencoder_ = survey.scaling, Autoencoder(self._design(network, few, survey))
         self.autoencoder_.bounds.copy_(torch.from_numpy(survey.bounds))
 
@@ -160,7 +163,7 @@ class AutoencoderCleaner(ReconstructingCleaner, TrainedCleaner):
 
     def _train(self, crops: Tensor, seed: int) -> int:
         network, generator = self.autoencoder_, torch.Generator().manual_seed(seed)
-        network.initialise(generator)
+        initialise(network, generator)
         crops.view(-1, network.design.inputs).clamp_(*network.bounds)
         tuning = OPTIMISERS[self.optimizer]
         schedule = Schedule(self.max_iter_, self.learning_rate, -np.inf, self.max_seconds, self.verbose, tuning)

@@ -15,9 +15,10 @@ from unspeck.data.repair import Repair, replace_flagged
 from unspeck.data.sampling import Budget, OnError, sample_crops
 from unspeck.data.scaling import Scaling
 from unspeck.data.source import Source
-from unspeck.estimators.cleaner import Arrays, Facts
+from unspeck.estimators.cleaner import InductiveCleaner
 from unspeck.estimators.inputs import check_number, draw_seed
-from unspeck.estimators.trained import TrainedCleaner, set_weights, weights_of
+from unspeck.estimators.model import Arrays, Facts
+from unspeck.estimators.trained import TrainedModel, set_weights, weights_of
 from unspeck.learning.devices import choose_device
 from unspeck.learning.fitting import fit_mixture, plan
 from unspeck.learning.mixture import Mixture
@@ -30,7 +31,7 @@ PACKING = Packing(planes=2, halo=16, grid=2, size_class=32, batch_values=2**20)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class MixtureAutoencoder(TrainedCleaner):
+class MixtureAutoencoder(TrainedModel, InductiveCleaner):
     """Learns clean data and its corruption from corrupted pictures alone, and replaces only corrupt values.
 
     It fits `p(y | neighbours) = (1 - rate) * clean(y | neighbours) + rate * corrupt(y)` by stochastic EM.
@@ -42,7 +43,7 @@ class MixtureAutoencoder(TrainedCleaner):
     width, depth : the network's hidden size and number of blocks.
     tol : training winds down once 600 steps gain less than this many nats a pixel.
     threshold, fill_missing, verbose : see `Cleaner`.
-    max_iter, batch_size, learning_rate, max_seconds, device, random_state : see `TrainedCleaner`.
+    max_iter, batch_size, learning_rate, max_seconds, device, random_state : see `TrainedModel`.
         A batch counts pixels.
     """
 

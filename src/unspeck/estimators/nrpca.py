@@ -1,6 +1,5 @@
 """Nonlinear robust PCA, as a scikit-learn estimator."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,10 +11,11 @@ from unspeck.data.errors import InputError
 from unspeck.data.repair import repair_arrays
 from unspeck.data.sampling import OnError
 from unspeck.data.source import Source, common_size
-from unspeck.estimators.cleaner import Arrays, Facts, misfit
+from unspeck.estimators.cleaner import misfit
 from unspeck.estimators.inputs import check_flag, check_number, check_seed, draw_seed, like_input, like_matrix
-from unspeck.estimators.matrices import read_matrix
-from unspeck.estimators.reconstructing import ReconstructingCleaner, with_nan
+from unspeck.estimators.matrices import KnownRows, read_matrix
+from unspeck.estimators.model import Arrays, Facts
+from unspeck.estimators.reconstructing import ReconstructingCleaner
 from unspeck.maths.curvature import curvatures
 from unspeck.maths.robust import fences
 from unspeck.solvers.loop import Stopping
@@ -23,11 +23,6 @@ from unspeck.solvers.patches import Settings, separate
 
 MAX_SAMPLES = 2**17
 FENCE_REACH = 20  # the step follows the data's range, which one wild value must not set
-
-
-def fingerprints(X: NDArray[np.float64]) -> list[bytes]:
-    """A digest of each row. NaN has many bit patterns, and infinity only one."""
-    return [hashlib.blake2b(np.where(np.isnan(row), np.inf, row).tobytes(), digest_size=16).digest() for row in X]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -94,24 +89,22 @@ class NRPCA(ReconstructingCleaner):
         super().check_sources(sources)
         for source in sources:
             for frames in source.blocks():
-                self._find(source.read(frames)[..., : self.kind_.channels], source.name)
+                self.known_.find(source.read(frames)[..., : self.kind_.channels], source.name)
 
     def get_state(self) -> tuple[Facts, Arrays]:
         facts, arrays = super().get_state()
-        known = np.frombuffer(b"".join(self.rows_), np.uint8).reshape(len(self.rows_), -1)
-        rows = np.array(list(self.rows_.values()))
-        return facts, arrays | {"fingerprints": known, "rows": rows, "reconstruction": self.reconstruction_}
+        return facts, arrays | self.known_.as_arrays() | {"reconstruction": self.reconstruction_}
 
     def set_state(self, facts: Facts, arrays: Arrays) -> Self:
         self.reconstruction_ = arrays["reconstruction"]
-        self.rows_ = dict(zip(map(bytes, arrays["fingerprints"]), arrays["rows"].tolist(), strict=True))
+        self.known_ = KnownRows.from_arrays(arrays)
         return super().set_state(facts, arrays)
 
     def _fit(self, sources: list[Source], on_error: OnError | None) -> int:
         self.frame_shape_ = shape = common_size(sources)
         if sum(map(len, sources)) > MAX_SAMPLES:
             raise InputError(f"NRPCA takes at most {MAX_SAMPLES:,} samples. Give fewer, or use the default method.")
-        X = read_matrix(sources, on_error)
+        X, _ = read_matrix(sources, on_error)
         low, centre, high = fences(X, FENCE_REACH)
         missing = np.isnan(X)
         start = np.where(missing, centre, X.clip(low, high))
@@ -131,18 +124,10 @@ class NRPCA(ReconstructingCleaner):
         self.sparse_ = np.where(missing, 0, X - start + unit * S.astype(float))
         self.curvatures_ = None if bends is None else bends / unit
         self.anomaly_scores_ = misfit(X, self.reconstruction_)
-        self.rows_ = {fingerprint: row for row, fingerprint in enumerate(fingerprints(X))}
+        self.known_ = KnownRows.of(X)
         few = self._law_sample(X.shape)
         self._fit_law(X[few].reshape(-1, *shape), self.reconstruction_[few].reshape(-1, *shape))
         return steps
 
-    def _find(self, block: NDArray, name: str = "The input") -> list[int]:
-        try:
-            return [self.rows_[fingerprint] for fingerprint in fingerprints(with_nan(block).reshape(len(block), -1))]
-        except KeyError:
-            raise InputError(
-                f"{name} was not in this model's fit, and NRPCA has no map for new data. Fit again on all the data."
-            ) from None
-
     def _reconstruct(self, blocks: Sequence[NDArray]) -> list[NDArray[np.float64]]:
-        return [self.reconstruction_[self._find(block)].reshape(block.shape) for block in blocks]
+        return [self.reconstruction_[self.known_.find(block)].reshape(block.shape) for block in blocks]

@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from unspeck.data.census import Corruption
-from unspeck.data.errors import InputError
 from unspeck.data.repair import Repair, replace_flagged
-from unspeck.data.source import Source
-from unspeck.estimators.cleaner import Arrays, Cleaner, Facts
+from unspeck.estimators.cleaner import Cleaner
+from unspeck.estimators.model import Arrays, Facts, SizedModel
 from unspeck.maths.residuals import ResidualLaw
 from unspeck.maths.robust import spacing
 
@@ -19,11 +18,7 @@ LAW_VALUES = 2**18
 LAW_ROWS = 200  # each feature's scale needs about this many
 
 
-class ReconstructingCleaner(Cleaner):
-    """`frame_shape_` is the (height, width, channels) that the model serves, or None if any size will do."""
-
-    frame_shape_: tuple[int, ...] | None
-
+class ReconstructingCleaner(SizedModel, Cleaner):
     def repair(self, blocks: Sequence[NDArray]) -> list[Repair]:
         colours = [block[..., : self.kind_.channels] for block in blocks]
         repairs = []
@@ -37,21 +32,11 @@ class ReconstructingCleaner(Cleaner):
         check_is_fitted(self)
         return self.residual_law_.corruption
 
-    def check_sources(self, sources: Sequence[Source]) -> None:
-        super().check_sources(sources)
-        for source in sources:
-            if self.frame_shape_ is not None and source.shape[1:3] != self.frame_shape_[:2]:
-                raise InputError(
-                    f"{source.name} has frames of {source.shape[1]} x {source.shape[2]} pixels, but this model serves "
-                    f"only {self.frame_shape_[0]} x {self.frame_shape_[1]}. Fit a model on data like it."
-                )
-
     def get_state(self) -> tuple[Facts, Arrays]:
         facts, arrays = super().get_state()
-        return facts | {"frame_shape": self.frame_shape_}, arrays | self.residual_law_.as_arrays()
+        return facts, arrays | self.residual_law_.as_arrays()
 
     def set_state(self, facts: Facts, arrays: Arrays) -> Self:
-        self.frame_shape_ = facts["frame_shape"] and tuple(map(int, facts["frame_shape"]))
         self.residual_law_ = ResidualLaw.from_arrays(arrays)
         return super().set_state(facts, arrays)
 

@@ -23,7 +23,7 @@ class RobustAutoencoder(AutoencoderCleaner):
     ratio : whether "l1/l2" is one ratio for each "batch", or the mean of one for each "sample".
     network : "auto" is "convolutional" for pictures and "dense" for rows. "linear" gives eqs. 5 and 9.
     n_components, width, optimizer : see `AutoencoderCleaner`.
-    max_iter, batch_size, learning_rate, max_seconds, device, random_state : see `TrainedCleaner`.
+    max_iter, batch_size, learning_rate, max_seconds, device, random_state : see `TrainedModel`.
     threshold, fill_missing, verbose : see `Cleaner`.
     """
 

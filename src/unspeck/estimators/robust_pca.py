@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from unspeck.data.errors import InputError
 from unspeck.data.sampling import OnError
 from unspeck.data.source import Source, common_size
-from unspeck.estimators.cleaner import Arrays, Facts, InductiveCleaner
+from unspeck.estimators.cleaner import InductiveCleaner
 from unspeck.estimators.inputs import check_number, like_matrix
 from unspeck.estimators.matrices import read_matrix
+from unspeck.estimators.model import Arrays, Facts
 from unspeck.estimators.reconstructing import ReconstructingCleaner, with_nan
 from unspeck.maths.robust import fences, signal_rank, spacing
 from unspeck.solvers.loop import Stopping
@@ -89,7 +90,7 @@ class RobustPCA(ReconstructingCleaner, InductiveCleaner):
                 f"RobustPCA takes at most {MAX_SHORT_SIDE:,} samples of this size. Fit it on a part of the data, "
                 "and apply that model to all."
             )
-        X = read_matrix(sources, on_error)
+        X, _ = read_matrix(sources, on_error)
         self.fences_ = np.array(fences(X, FENCE_REACH)[::2])
         wild = (self.fences_[0] > X) | (self.fences_[1] < X)
         fenced = X.clip(*self.fences_) if wild.any() else X

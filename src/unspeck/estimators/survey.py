@@ -10,6 +10,7 @@ from unspeck.data.scaling import REACH, Scaling
 from unspeck.maths.robust import column_quantiles, fences, rank_above_noise, spaced
 
 FENCE_REACH = 20
+QUARTILE_ROWS = 512
 WINDOW = 5
 SURVEY_VALUES = 2**20
 
@@ -32,11 +33,11 @@ def extremes(values: NDArray, axis: int | None) -> tuple[NDArray, NDArray]:
     return np.nan_to_num(np.fmin.reduce(values, axis)), np.nan_to_num(np.fmax.reduce(values, axis))
 
 
-def survey_rows(frames: NDArray, *, centred: bool, bounded: bool) -> Survey:
-    """Each feature is kept within wide fences, and within the range of the whole matrix."""
+def survey_rows(frames: NDArray, reach: float, *, centred: bool) -> Survey:
+    """With a finite `reach`, each feature is kept within its fences, and within the range of the whole matrix."""
     X = frames.reshape(len(frames), -1)
-    lower, centre, upper = fences(X, FENCE_REACH if bounded else np.inf)
-    if bounded:
+    lower, centre, upper = fences(X, reach, QUARTILE_ROWS)
+    if np.isfinite(reach):
         least, greatest = extremes(X, None)
         lower, upper = lower.clip(least, greatest), upper.clip(least, greatest)
     return survey_of(X, centre * centred, lower, upper, frames.shape[1:])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from unspeck.data.errors import InputError
+from unspeck.data.source import Source
 from unspeck.io.image_file import ImageFile, reading
 from unspeck.io.npy import NpyFile
 from unspeck.io.png import PngFile
@@ -35,6 +36,9 @@ class Collection:
     files: list[ImageFile] = field(default_factory=list)
     failures: dict[Path, str] = field(default_factory=dict)  # why each could not be read
     skipped: list[Path] = field(default_factory=list)  # in other formats
+
+    def note_failure(self, source: Source, error: InputError) -> None:
+        self.failures.setdefault(Path(source.name), str(error))
 
 
 def find_images(path: str | os.PathLike[str]) -> Collection:

@@ -28,7 +28,14 @@ class Layer(nn.Module):
         if x.ndim == 2:
             return functional.linear(x, self.weight, self.bias)
         kernel = self.weight.view(len(self.weight), self.size, self.size, -1).permute(0, 3, 1, 2)
-        return functional.conv2d(x, kernel, self.bias, self.stride, (self.size - self.stride) // 2)
+        return functional.conv2d(x, kernel, self.bias, self.stride, (self.size - 1) // 2)
+
+
+@torch.no_grad()
+def initialise(network: nn.Module, generator: torch.Generator) -> None:
+    for layer in network.modules():
+        if isinstance(layer, Layer):
+            layer.weight.normal_(generator=generator).mul_(layer.gain / layer.weight.shape[1] ** 0.5)
 
 
 class Residual(nn.Module):
@@ -150,12 +157,6 @@ class Autoencoder(nn.Module):
         self.encoder, self.decoder = (nn.Sequential(*half) for half in NETWORKS[design.network](*design[1:]))
         self.open: float = design.code  # how many of the code's channels pass. The last may pass in part.
         self.register_buffer("bounds", torch.zeros(2, design.inputs))
-
-    @torch.no_grad()
-    def initialise(self, generator: torch.Generator) -> None:
-        for layer in self.modules():
-            if isinstance(layer, Layer):
-                layer.weight.normal_(generator=generator).mul_(layer.gain / layer.weight.shape[1] ** 0.5)
 
     def gate(self) -> Tensor:
         return (self.open - torch.arange(self.design.code, device=self.bounds.device)).clamp(0, 1)

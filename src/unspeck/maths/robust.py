@@ -24,12 +24,12 @@ def column_quantiles(X: NDArray, shares: list[float]) -> NDArray:
     return np.take_along_axis(np.sort(X, axis=0), places, axis=0)
 
 
-def fences(X: NDArray, reach: float) -> tuple[NDArray, NDArray, NDArray]:
+def fences(X: NDArray, reach: float, fewest_rows: int = 64) -> tuple[NDArray, NDArray, NDArray]:
     """Each column's lower fence, median and upper fence, `reach` interquartile ranges apart.
 
     A column that hardly varies borrows the typical range, and where most columns are like that there are no fences.
     """
-    low, centre, high = np.nan_to_num(column_quantiles(spaced(X, 2**17, 64), [0.25, 0.5, 0.75]))
+    low, centre, high = np.nan_to_num(column_quantiles(spaced(X, 2**17, fewest_rows), [0.25, 0.5, 0.75]))
     spread = np.maximum(high - low, np.median(high - low))
     spread = np.where(spread > 0, spread, np.inf)
     return centre - reach * spread, centre, centre + reach * spread

@@ -9,7 +9,7 @@ import safetensors
 import safetensors.numpy
 
 from unspeck.data.errors import InputError
-from unspeck.estimators.cleaner import Cleaner
+from unspeck.estimators.model import Model
 from unspeck.io.atomic import new_file, refuse_existing
 from unspeck.io.image_file import reading
 from unspeck.models.methods import METHODS
@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 OF_ONE_RUN = ("device", "verbose")
 
 
-def save(model: Cleaner, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+def save(model: Model, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
     """Write a fitted model to one file."""
     methods = [name for name, method in METHODS.items() if type(model) is method]
     if not methods:
@@ -39,7 +39,7 @@ def save(model: Cleaner, path: str | os.PathLike[str], *, overwrite: bool = Fals
         stream.write(content)
 
 
-def load(path: str | os.PathLike[str]) -> Cleaner:
+def load(path: str | os.PathLike[str]) -> Model:
     """Read a model that `save` wrote."""
     path = Path(path)
     if not path.is_file():

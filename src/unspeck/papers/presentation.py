@@ -25,8 +25,9 @@ def arrange(records: list[Record]) -> dict[str, dict[str, Record]]:
 
 
 def markdown(heading: str, rows: dict[str, dict[str, Record]], show: Callable[[Record], str]) -> list[str]:
-    titles = list(next(iter(rows.values())))
-    body = [f"| {label} | {' | '.join(map(show, row.values()))} |" for label, row in rows.items()]
+    titles = list(dict.fromkeys(title for row in rows.values() for title in row))
+    cells = {label: [show(row[title]) if title in row else "" for title in titles] for label, row in rows.items()}
+    body = [f"| {label} | {' | '.join(row)} |" for label, row in cells.items()]
     return [f"| {heading} | {' | '.join(titles)} |", "|---|" + "--:|" * len(titles), *body, ""]
 
 
@@ -46,7 +47,7 @@ def tables(records: list[Record]) -> list[str]:
     ]
 
 
-def write_grid(path: Path, records: list[Record]) -> None:
+def write_grid(records: list[Record], path: Path) -> None:
     """The first few pictures of every cell, beside the clean ones."""
     rows = arrange(records)
     columns = len(next(iter(rows.values()))) + 1
@@ -56,7 +57,9 @@ def write_grid(path: Path, records: list[Record]) -> None:
         strips = {"Clean": next(iter(row.values()))["clean"]} | {title: row[title]["examples"] for title in row}
         panels[number, 0].set_ylabel(label, rotation=0, ha="right", va="center", fontsize=9)
         for panel, (title, pictures) in zip(panels[number], strips.items(), strict=True):
-            panel.imshow(np.hstack(list(pictures)).astype(np.uint8), cmap="gray", vmin=0, vmax=255, interpolation="nearest")
+            panel.imshow(
+                np.hstack(list(pictures)).astype(np.uint8), cmap="gray", vmin=0, vmax=255, interpolation="nearest"
+            )
             panel.set(xticks=[], yticks=[])
             panel.set_title(title if number == 0 else "", fontsize=9)
     with new_file(path, overwrite=True) as stream:

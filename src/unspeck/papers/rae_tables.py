@@ -2,17 +2,14 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import lru_cache, partial
-from importlib.metadata import version
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from unspeck.data.errors import InputError
 from unspeck.papers import rae_printed as printed
-from unspeck.papers.cells import remembered
+from unspeck.papers.cells import Run, chosen_cells, remembered
 from unspeck.papers.datasets import Images, load_images
 from unspeck.papers.rae_protocol import COLUMNS, EXAMPLES, measure, quickened
 
@@ -58,35 +55,9 @@ TABLES = {
 }
 
 
-@dataclass(frozen=True)
-class Run:
-    """What a user asked for. An empty choice of data sets, percents or columns means all."""
-
-    output: Path
-    data: Path | None = None
-    quick: bool = False
-    datasets: tuple[str, ...] = ()
-    percents: tuple[int, ...] = ()
-    columns: tuple[str, ...] = ()
-    whole_pixels: bool = False
-    seed: int = 0
-    verbose: bool = False
-
-
-def chosen_cells(table: str, run: Run) -> list[Cell]:
-    cells = TABLES[table]
-    percents = run.percents or (QUICK_PERCENTS if run.quick else ())
-    for field, wanted in (("dataset", run.datasets), ("percent", percents), ("column", run.columns)):
-        known = list(dict.fromkeys(getattr(cell, field) for cell in cells))
-        if unknown := [value for value in wanted if value not in known]:
-            raise InputError(f"{table} has no {field} {unknown[0]!r}. Choose from: {', '.join(map(str, known))}.")
-        cells = [cell for cell in cells if not wanted or getattr(cell, field) in wanted]
-    return cells
-
-
 def run_table(table: str, run: Run) -> list[dict[str, Any]]:
     """One record for each cell. Tables share their cells, which are kept in the output folder."""
-    cells = chosen_cells(table, run)
+    cells = chosen_cells(table, TABLES[table], replace(run, percents=run.percents or QUICK_PERCENTS * run.quick))
     # All the data is found before the first fit, so that a run does not fail hours in.
     names = dict.fromkeys(cell.dataset for cell in cells)
     datasets = {name: load_images(name, run.data, run.output / "data") for name in names}
@@ -102,11 +73,9 @@ def run_table(table: str, run: Run) -> list[dict[str, Any]]:
         column = quickened(COLUMNS[cell.column]) if run.quick else COLUMNS[cell.column]
         images, digest = pictures(cell.dataset, cell.given)
         options = {"percent": cell.percent, "whole_pixels": run.whole_pixels, "seed": run.seed}
-        recipe = options | {"column": column[1:], "pictures": digest, "version": version("unspeck")}
+        recipe = options | {"column": column[1:], "pictures": digest}
         name = f"{cell.dataset}-{cell.percent}-{cell.column.replace('/', '')}"
-        result = remembered(
-            run.output / "cells", name, recipe, partial(measure, column, images, **options, verbose=run.verbose)
-        )
+        result = remembered(run, name, recipe, partial(measure, column, images, **options, verbose=run.verbose))
         costs = {key: value for key, value in result.items() if key not in ("given", "unseen")}
         clean = (images.train if cell.part == "given" else images.test)[:EXAMPLES]
         records.append(cell._asdict() | costs | result[cell.part] | {"title": column.title, "clean": clean})

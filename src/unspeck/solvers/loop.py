@@ -3,7 +3,10 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
@@ -51,3 +54,28 @@ def augmented_lagrangian(
         return update(current, penalty)
 
     return iterate(step, stopping)
+
+
+class Penalty(NamedTuple):
+    """The ALM penalty mu starts here, and grows by this factor in each step."""
+
+    start: float
+    growth: float
+
+
+def satisfy(
+    update: Callable[[float, list[Any]], list[NDArray]], constraints: int, penalty: Penalty, stopping: Stopping
+) -> list[float]:
+    """ALM for a method that supplies only its block updates.
+
+    `update(mu, U)` takes each constraint's multiplier over mu, and returns each constraint's residual.
+    The residual that stops the run is the largest root mean square length of a constraint's rows.
+    """
+    U: list[Any] = [0.0] * constraints
+
+    def step(mu: float, next_mu: float) -> float:
+        residuals = update(mu, U)
+        U[:] = [(multiplier + residual) * (mu / next_mu) for multiplier, residual in zip(U, residuals, strict=True)]
+        return max(float(np.linalg.norm(residual)) / len(residual) ** 0.5 for residual in residuals)
+
+    return augmented_lagrangian(step, *penalty, 1e10 * penalty.start, stopping)

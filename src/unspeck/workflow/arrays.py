@@ -2,14 +2,18 @@
 
 import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from unspeck.data.errors import InputError
 from unspeck.data.repair import repair_arrays
 from unspeck.data.source import ArraySource
 from unspeck.estimators.cleaner import Cleaner
+from unspeck.estimators.encoder import Learner
 from unspeck.estimators.inputs import as_array, is_list_of_pictures
-from unspeck.models.methods import new_model
+from unspeck.estimators.mixture import MixtureAutoencoder
+from unspeck.estimators.model import Model
+
+AnyModel = TypeVar("AnyModel", bound=Model)
 
 
 @dataclass(frozen=True)
@@ -26,11 +30,18 @@ class Result:
     model: Cleaner
 
 
-def configured(model: Cleaner | None, options: dict[str, Any]) -> Cleaner:
-    """A copy of `model`, or a new one, with these options."""
+def chosen_cleaner(model: Model | None, options: dict[str, Any]) -> Cleaner:
+    """A copy of `model`, or a new default cleaner, with these options."""
+    if isinstance(model, Learner):
+        raise InputError(f"A {type(model).__name__} learns features, and does not clean. Use `unspeck encode`.")
     if not isinstance(model, Cleaner | None):
         raise InputError(f"model is a {type(model).__name__}. Give a model, such as unspeck.load(path) returns.")
-    chosen = new_model() if model is None else copy.copy(model)
+    return configured(MixtureAutoencoder() if model is None else model, options)
+
+
+def configured(model: AnyModel, options: dict[str, Any]) -> AnyModel:
+    """A copy of `model` with these options."""
+    chosen = copy.copy(model)
     known = chosen.get_params()
     if unknown := sorted(set(options) - set(known)):
         raise InputError(f"{type(chosen).__name__} has no option {unknown[0]!r}. Its options are: {', '.join(known)}.")
@@ -41,7 +52,7 @@ def configured(model: Cleaner | None, options: dict[str, Any]) -> Cleaner:
 def clean_images(
     images: Any,
     *,
-    model: Cleaner | None = None,
+    model: Model | None = None,
     channel_axis: int | None = None,
     alpha: bool | None = None,
     **options: Any,
@@ -62,7 +73,7 @@ def clean_images(
     >>> result = clean_images(stack)  # doctest: +SKIP
     >>> keener = clean_images(stack, model=result.model, threshold=0.2)  # doctest: +SKIP
     """
-    cleaner, listed = configured(model, options), is_list_of_pictures(images)
+    cleaner, listed = chosen_cleaner(model, options), is_list_of_pictures(images)
     named = [(f"Picture {index}", item) for index, item in enumerate(images)] if listed else [("The input", images)]
     sources = [ArraySource.guess(as_array(item), channel_axis, alpha, name) for name, item in named]
     if not cleaner.__sklearn_is_fitted__():

@@ -12,8 +12,9 @@ from tqdm import tqdm
 from unspeck.data.errors import InputError
 from unspeck.data.source import Kind, Source
 from unspeck.estimators.cleaner import Cleaner
+from unspeck.estimators.model import Model
 from unspeck.io.discovery import Collection, find_images
-from unspeck.workflow.arrays import configured
+from unspeck.workflow.arrays import chosen_cleaner, configured
 from unspeck.workflow.destinations import check_targets, mirror, place_outputs
 from unspeck.workflow.findings import FileResult, Summary
 from unspeck.workflow.gallery import Gallery
@@ -26,7 +27,7 @@ PathLike = str | os.PathLike[str]
 def clean_files(
     source: PathLike,
     output: PathLike,
-    model: Cleaner | None = None,
+    model: Model | None = None,
     *,
     masks: PathLike | None = None,
     report: PathLike | None = None,
@@ -47,7 +48,7 @@ def clean_files(
     overwrite : whether existing results may be replaced. Inputs never are.
     options : any parameter of the model, such as `threshold` or `fill_missing`.
     """
-    cleaner, root = configured(model, options), Path(source)
+    cleaner, root = chosen_cleaner(model, options), Path(source)
     found = find_images(root)
     paths = [file.path for file in found.files]
     outputs = place_outputs(root, Path(output), paths)
@@ -77,15 +78,6 @@ def clean_files(
     return summary
 
 
-def fit_files(found: Collection, sources: list[Source], model: Cleaner) -> Cleaner:
-    """Fit on some of a collection's sources, and note there any file that proves unreadable."""
-
-    def note(source: Source, error: InputError) -> None:
-        found.failures.setdefault(Path(source.name), str(error))
-
-    return model.fit_sources(sources, note)
-
-
 def choose_models(found: Collection, cleaner: Cleaner) -> dict[Kind, Cleaner]:
     """A model for each kind of picture. Files that are left without one join the failures."""
     kinds: dict[Kind, list[Source]] = defaultdict(list)
@@ -95,7 +87,8 @@ def choose_models(found: Collection, cleaner: Cleaner) -> dict[Kind, Cleaner]:
     models = {}
     for kind, sources in kinds.items():
         try:
-            model = cleaner if cleaner.__sklearn_is_fitted__() else fit_files(found, sources, configured(cleaner, {}))
+            fitted = cleaner.__sklearn_is_fitted__()
+            model = cleaner if fitted else configured(cleaner, {}).fit_sources(sources, found.note_failure)
             model.check_sources(sources)
             models[kind] = model
         except InputError as error:

@@ -8,7 +8,7 @@ from unspeck.io.discovery import SUPPORTED, find_images, format_of
 from unspeck.io.image_file import reading
 
 if TYPE_CHECKING:
-    from unspeck.estimators.cleaner import Cleaner
+    from unspeck.estimators.model import Model
 
 Description = tuple[list[str], dict[str, Any]]
 MOST_LINES = 20
@@ -56,16 +56,10 @@ def describe_images(path: Path) -> Description:
     }
 
 
-def describe_model(model: "Cleaner") -> Description:
-    corruption, parameters = model.corruption_, model.get_params()
-    lines = [
-        f"{type(model).__name__} for {model.kind_} pictures, trained for {model.n_iter_:,} steps.",
-        f"Found: {corruption}.",
-    ]
-    facts = {
-        "method": type(model).__name__,
-        "steps": model.n_iter_,
-        "parameters": parameters,
-        "corruption": corruption.rates,
-    }
-    return lines, facts | model.kind_._asdict()
+def describe_model(model: "Model") -> Description:
+    name, steps = type(model).__name__, model.n_iter_
+    lines = [f"{name} for {model.kind_} pictures, trained for {steps:,} steps."]
+    facts = {"method": name, "steps": steps, "parameters": model.get_params()} | model.kind_._asdict()
+    if corruption := getattr(model, "corruption_", None):
+        return [*lines, f"Found: {corruption}."], facts | {"corruption": corruption.rates}
+    return lines, facts

@@ -1,0 +1,155 @@
+"""Our own encoder, which cleans pictures before it learns from them."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from unspeck.data.errors import InputError
+from unspeck.data.repair import repair_stream
+from unspeck.data.sampling import OnError, every_block
+from unspeck.data.source import Source
+from unspeck.estimators.encoder import Encoder
+from unspeck.estimators.inputs import check_flag, check_number, draw_seed
+from unspeck.estimators.mixture import MixtureAutoencoder
+from unspeck.estimators.model import Arrays, Facts
+from unspeck.estimators.trained import TrainedModel, set_weights, weights_of
+from unspeck.learning.autoencoders import initialise
+from unspeck.learning.contrast import Augmentation, ContrastiveObjective, Embedder, warp
+from unspeck.learning.patches import shuffled
+from unspeck.learning.soap import Tuning
+from unspeck.learning.training import Schedule, train
+
+TUNING = Tuning(0.05, steps_per_covariance=4, steps_per_basis=100, most_work=2**25)
+MAX_VALUES = 2**29  # of all the pictures, once shrunk
+CLEANER = "cleaner."
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ContrastiveEncoder(TrainedModel, Encoder):
+    """Cleans pictures with the default cleaner, then maps them to features of length 1 with a small conv net.
+
+    The network learns to give like features to warped views of a picture, of its class if that is known, and
+    otherwise of its nearest neighbours. Pictures may differ in size. A 2-D `X` is n signals, each one pixel high.
+
+    Parameters
+    ----------
+    supervised : whether to use labels. The label -1 means unknown.
+    n_components, width : the number of features, and the size of the first layer.
+    resolution : larger pictures are shrunk to about this many pixels a side.
+    rotation, zoom, shift, lighting : the most that a view changes: in degrees, and the others as shares.
+    flip : whether a mirror image counts as the same thing.
+    temperature : the contrastive loss's.
+    cleaning_steps : the cleaner's `max_iter`.
+    max_iter, batch_size, learning_rate, max_seconds, device, random_state : see `TrainedModel`.
+        A batch counts pairs. `max_seconds` caps the cleaner's training and the encoder's, each.
+
+    `cleaner_` is the fitted `MixtureAutoencoder`.
+    """
+
+    supervised: bool = False
+    n_components: int = 64
+    width: int = 24
+    resolution: int = 32
+    rotation: float = 12.0
+    zoom: float = 0.25
+    shift: float = 0.08
+    lighting: float = 0.0
+    flip: bool = False
+    temperature: float = 0.2
+    cleaning_steps: int | str = "auto"
+    learning_rate: float = 0.003
+
+    SEMI_SUPERVISED = True
+
+    @property
+    def needs_labels(self) -> bool:
+        return bool(self.supervised)
+
+    @property
+    def n_components_(self) -> int:
+        return self.embedder_.design["size"]
+
+    def features(self, block: NDArray) -> NDArray:
+        pictures = self._shrunk(self.cleaner_.set_params(device=self.device).repair([block])[0].data)
+        with self._on_device(self.embedder_) as device:
+            return self.embedder_.embed(self._standard(pictures).to(device))
+
+    def check_options(self) -> None:
+        super().check_options()
+        check_flag("supervised", self.supervised)
+        check_flag("flip", self.flip)
+        check_number("n_components", self.n_components, 1, 4096, whole=True)
+        check_number("width", self.width, 1, 256, whole=True)
+        check_number("resolution", self.resolution, 4, 256, whole=True)
+        check_number("rotation", self.rotation, 0, 180)
+        for name in ("zoom", "shift", "lighting"):
+            check_number(name, getattr(self, name), 0, 2)
+        check_number("temperature", self.temperature, 0.001, 100)
+        check_number("cleaning_steps", self.cleaning_steps, 1, 10**9, whole=True, also=("auto",))
+
+    def get_state(self) -> tuple[Facts, Arrays]:
+        (facts, arrays), (cleaner_facts, cleaner_arrays) = super().get_state(), self.cleaner_.get_state()
+        facts |= self.embedder_.design | {"cleaner": cleaner_facts, "working_size": self.working_size_}
+        arrays |= weights_of(self.embedder_) | {"levels": self.levels_}
+        return facts, arrays | {CLEANER + name: array for name, array in cleaner_arrays.items()}
+
+    def set_state(self, facts: Facts, arrays: Arrays) -> Self:
+        super().set_state(facts, arrays)
+        type(self)(width=facts["width"], n_components=facts["size"]).check_options()
+        check_number("working_size", np.prod(facts["working_size"]), 1, 2**17, whole=True)
+        own = {name.removeprefix(CLEANER): array for name, array in arrays.items() if name.startswith(CLEANER)}
+        self.cleaner_: MixtureAutoencoder = self._new_cleaner(0).set_state(facts["cleaner"], own)
+        self.working_size_, self.levels_ = tuple(facts["working_size"]), arrays["levels"].reshape(2)
+        self.embedder_: Embedder = Embedder(self.kind_.channels, facts["width"], facts["size"])
+        set_weights(self.embedder_, arrays)
+        return self
+
+    def _new_cleaner(self, seed: int) -> MixtureAutoencoder:
+        shared = {name: getattr(self, name) for name in ("max_seconds", "device", "verbose")}
+        return MixtureAutoencoder(max_iter=self.cleaning_steps, fill_missing=True, random_state=seed, **shared)
+
+    def _shrunk(self, frames: NDArray) -> Tensor:
+        """Cleaned frames as (n, channels, height, width), in the cleaner's units and of the working size."""
+        scaling = self.cleaner_.scaling_
+        scaled = np.nan_to_num(scaling.apply(frames)) * (scaling.unit / scaling.unit.max()).astype(np.float32)
+        pictures = torch.from_numpy(scaled).permute(0, 3, 1, 2)
+        return functional.adaptive_avg_pool2d(pictures, self.working_size_)
+
+    def _standard(self, pictures: Tensor) -> Tensor:
+        return (pictures - float(self.levels_[0])) / float(self.levels_[1])
+
+    def _fit(self, sources: list[Source], on_error: OnError | None, labels: NDArray[np.intp]) -> int:
+        seed, channels = draw_seed(self.random_state), sources[0].kind.channels
+        typical = np.median([source.shape[1:3] for source in sources], axis=0)
+        size = (typical * min(1, self.resolution / typical.prod() ** 0.5)).round().clip(1, self.resolution**2)
+        self.frame_shape_, self.working_size_ = None, (int(size[0]), int(size[1]))
+        if not 2 <= len(labels) <= (most := int(MAX_VALUES / size.prod() / channels)):
+            raise InputError(f"There are {len(labels):,} samples. Give more than 1 sample, and at most {most:,}.")
+        self.cleaner_ = self._new_cleaner(seed).fit_sources(sources, on_error)
+        cleaned = repair_stream(self.cleaner_.repair, every_block(sources, on_error))
+        places, parts = zip(*((places, self._shrunk(repair.data)) for places, repair in cleaned), strict=True)
+        pictures, labels = torch.cat(parts), labels[np.concatenate(places)]
+        self.levels_ = np.array([pictures.mean().item(), pictures.std().item() or 1])
+        return self._train(self._standard(pictures), labels, seed)
+
+    def _train(self, pictures: Tensor, labels: NDArray[np.intp], seed: int) -> int:
+        generator, rng = torch.Generator().manual_seed(seed), np.random.default_rng(seed)
+        self.embedder_ = network = Embedder(pictures.shape[1], self.width, self.n_components)
+        initialise(network, generator)
+        self._plan(int(np.clip(30 * len(pictures) ** 0.5, 200, 3000)), 100)
+        schedule = Schedule(self.max_iter_, self.learning_rate, -np.inf, self.max_seconds, self.verbose, TUNING)
+        augmentation = Augmentation(*(getattr(self, name) for name in Augmentation._fields))
+        with self._on_device(network) as device:
+            pictures, order = pictures.to(device), shuffled(len(pictures), self.batch_size_, generator)
+            view = partial(warp, most=augmentation, black=pictures.amin((0, 2, 3), True), generator=generator)
+            objective = ContrastiveObjective(
+                network, pictures, labels, view, order, self.temperature, self.max_iter_, rng
+            )
+            steps, self.loss_curve_ = train(network, objective, schedule)
+        return steps
