@@ -21,9 +21,9 @@ def test_the_public_names():
     assert set(unspeck.__all__) == {
         *("clean_images", "clean_files", "MixtureAutoencoder", "Result", "Summary", "save", "load"),
         *("UnspeckError", "InputError", "OutputError", "corruption", "io", "metrics"),
-        *("RobustAutoencoder", "RobustPCA", "baselines"),
+        *("RobustAutoencoder", "RobustPCA", "DeepRobustEncoder", "ContrastiveEncoder", "baselines"),
     }
-    assert set(unspeck.baselines.__all__) == {"RDA", "RAECHA", "NRPCA"}
+    assert set(unspeck.baselines.__all__) == {"RDA", "RAECHA", "NRPCA", "LRR", "LatLRR", "DAE", "DLRD", "LRCS", "SRRS"}
     assert all(getattr(unspeck, name) for name in unspeck.__all__)
 
 

@@ -164,6 +164,6 @@ def test_a_run_resumes_and_other_settings_are_other_cells(run, monkeypatch):
 
 
 def test_choices_are_checked(run):
-    assert set(reproduce.TABLES) == set(rae_tables.TABLES)
+    assert set(reproduce.RAE_TABLES) == set(rae_tables.TABLES)
     assert "Choose from: cifar10" in run("rae-table3").stderr
     assert "has no column 'pca'" in run("rae-table1", "--column", "pca").stderr

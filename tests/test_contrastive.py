@@ -1,0 +1,61 @@
+"""Our own encoder: its loss, its views, and what it learns."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.neighbors import KNeighborsClassifier
+
+from unspeck import ContrastiveEncoder
+from unspeck.corruption import salt_and_pepper
+from unspeck.learning.contrast import Augmentation, contrastive_loss, warp
+
+STILL = Augmentation(rotation=0, zoom=0, shift=0, lighting=0, flip=False)
+
+
+def test_the_loss_is_khoslas_equation_2():
+    z = torch.nn.functional.normalize(torch.randn(8, 4, generator=torch.Generator().manual_seed(0))).numpy()
+    groups, terms = np.array([0, 1, 1, 2] * 2), []
+    for i in range(8):
+        total = sum(np.exp(z[i] @ z[a] / 0.2) for a in range(8) if a != i)
+        positives = [p for p in range(8) if p != i and groups[p] == groups[i]]
+        terms.append(-np.mean([np.log(np.exp(z[i] @ z[p] / 0.2) / total) for p in positives]))
+    assert contrastive_loss(torch.tensor(z), torch.tensor(groups), 0.2).item() == pytest.approx(np.mean(terms), 1e-5)
+
+
+def test_views_change_only_as_allowed():
+    generator = torch.Generator().manual_seed(0)
+    pictures = torch.rand(40, 2, 6, 10, generator=generator)
+    torch.testing.assert_close(warp(pictures, STILL, torch.zeros(1), generator), pictures, atol=1e-5, rtol=0)
+    views = warp(pictures, STILL._replace(flip=True), torch.zeros(1), generator)
+    same, mirrored = ((views - other).abs().amax((1, 2, 3)) < 1e-5 for other in (pictures, pictures.flip(3)))
+    assert (same ^ mirrored).all()
+    assert 10 < mirrored.sum() < 30
+
+
+def test_rotation_keeps_a_disc_round_in_an_oblong_picture():
+    disc = torch.from_numpy(np.hypot(*np.ogrid[-15.5:16, -31.5:32]) < 10).float().expand(8, 1, 32, 64)
+    views = warp(disc, STILL._replace(rotation=180), torch.zeros(1), torch.Generator().manual_seed(0))
+    assert (views - disc).abs().mean() < 0.015
+
+
+@pytest.mark.parametrize("known", [0, 0.3, 1])
+def test_it_tells_corrupted_gratings_apart_wherever_they_lie(known):
+    rng = np.random.default_rng(0)
+    y, (rows, columns) = np.arange(240) % 4, np.mgrid[:16, :16]
+    waves = np.stack([rows * 0.5, columns * 0.5, rows * 1.3, columns * 1.3])[y] + rng.uniform(0, 7, (240, 1, 1))
+    X = salt_and_pepper((128 + 40 * np.sin(waves)).astype(np.uint8), 0.15, random_state=0)
+    model = ContrastiveEncoder(supervised=known > 0, max_iter=60, cleaning_steps=40, width=8, batch_size=32)
+    features = model.fit(X[:120], np.where(rng.random(120) < known, y[:120], -1)).transform(X)
+
+    def accuracy(rows):
+        return KNeighborsClassifier(1).fit(rows[:12], y[:12]).score(rows[120:], y[120:])
+
+    np.testing.assert_allclose(np.linalg.norm(features, axis=1), 1, atol=1e-5)
+    assert accuracy(features) > 0.95 > 0.8 > accuracy(X.reshape(240, -1))
+
+
+def test_pictures_may_differ_in_size():
+    pictures = [np.random.default_rng(size).random((size, 2 * size, 3)) for size in (9, 12, 40)]
+    model = ContrastiveEncoder(max_iter=2, cleaning_steps=2, width=4, n_components=5).fit(pictures)
+    assert model.working_size_ == (12, 24)
+    assert model.transform(pictures).shape == (3, 5)
