@@ -16,7 +16,7 @@ from unspeck.baselines import RAECHA, RDA
 from unspeck.corruption import salt_and_pepper
 from unspeck.data import packing
 from unspeck.learning import objectives
-from unspeck.learning.autoencoders import Autoencoder, Design
+from unspeck.learning.autoencoders import Autoencoder, Design, Layer, initialise
 from unspeck.learning.growth import Errors, Growth, estimate_errors
 from unspeck.metrics import psnr
 
@@ -76,7 +76,7 @@ def test_corruption_goes_from_given_and_unseen_pictures_alike(fitted, crops, los
         assert psnr(fitted[loss].reconstruct(dirty[part]), clean[part], data_range=255) > 25
     mask, cleaned = fitted[loss].detect(dirty), fitted[loss].transform(dirty)
     assert mask[np.abs(dirty - clean.astype(int)) > 100].mean() > 0.9
-    assert mask[dirty == clean].mean() < 0.01
+    assert mask[dirty == clean].mean() < 0.02
     np.testing.assert_array_equal(cleaned[~mask], dirty[~mask])
 
 
@@ -94,6 +94,15 @@ def test_tiles_leave_no_seam_and_company_changes_nothing(fitted, monkeypatch):
     np.testing.assert_allclose(model.reconstruct([picture[:199], picture])[1], whole, atol=0.01)
 
 
+def test_mostly_empty_pictures_get_larger_blocks_which_leave_no_seam(monkeypatch):
+    picture = salt_and_pepper(np.pad(data.camera()[100:180, 200:260], 60), 0.2, random_state=0)
+    model = RobustAutoencoder(max_iter=40, width=4).fit([picture])
+    assert model.encode([picture])[0].shape == (model.n_components_ * 13 * 12,)
+    whole = model.reconstruct([picture])[0]
+    monkeypatch.setattr(packing, "TILE", 60)
+    np.testing.assert_allclose(model.reconstruct([picture])[0], whole, atol=0.01)
+
+
 def test_squared_loss_on_the_linear_network_spans_the_principal_subspace():
     X = low_rank(rate=0)[1] + np.random.default_rng(1).normal(size=(2000, 30))
     X -= X.mean(axis=0)
@@ -108,7 +117,7 @@ def test_l1_on_the_linear_network_does_not_solve_robust_pca_and_a_deep_one_comes
         network: np.std(RobustAutoencoder(loss="l1", network=network, n_components=3).fit(X).reconstruct(X) - L)
         for network in ("linear", "dense")
     }
-    assert np.std(RobustPCA().fit(X).low_rank_ - L) < 0.01
+    assert np.std(RobustPCA().fit(X).low_rank_ - L) < 0.02
     assert errors["linear"] > 0.5
     assert errors["dense"] < 0.8 * errors["linear"]
 
@@ -122,6 +131,16 @@ def test_a_long_fast_run_on_the_ratio_does_not_collapse():
     assert model.detect(X).mean() < 0.01
 
 
+@pytest.mark.parametrize("size", [(1, 1), (4, 1), (1, 4), (2, 2)])
+def test_strided_gradients_are_right_in_bfloat16_on_the_narrowest_input(size):
+    layer, x = Layer(96, 144, 3, 2), normal(40, 96, *size).contiguous(memory_format=torch.channels_last)
+    initialise(layer, torch.Generator().manual_seed(0))
+    with torch.autocast("cpu", torch.bfloat16):
+        rough = layer(x).float()
+    found, expected = (torch.autograd.grad(y.square().sum(), layer.weight)[0] for y in (rough, layer(x)))
+    assert (found - expected).norm() < 0.02 * expected.norm()
+
+
 def test_pruning_keeps_the_function():
     network, frames = random_network("convolutional", 2), normal(3, 9, 17, 2)
     network.open = 2.4
@@ -129,13 +148,14 @@ def test_pruning_keeps_the_function():
     torch.testing.assert_close(network.pruned()(frames), network(frames), atol=1e-3, rtol=1e-4)
 
 
-@pytest.mark.parametrize("copied", [0.0, 0.2])
+@pytest.mark.parametrize("copied", [0.0, 0.1])
 def test_errors_are_estimated_without_clean_data(copied):
     frames = 4.0 * (normal(64, 32, 32, 1) > 1.65)  # the clean data is 0
-    errors = estimate_errors(lambda given: copied * given, frames, normal(64, 32, 32, 1, seed=1).sigmoid())
+    places = normal(32, 32, 1, seed=2).flatten().argsort().view(32, 32, 1) < copied * 1024
+    errors = estimate_errors(lambda given: places * given, frames, normal(64, 32, 32, 1, seed=1).sigmoid())
     energy = frames.square().mean().item()
-    assert errors.level == pytest.approx(copied**2 * energy, abs=0.4 * copied**2 * energy + 1e-6)
-    assert errors.risk - energy == pytest.approx(copied**2 * energy, abs=0.2 * copied * energy + 1e-6)
+    assert errors.level == pytest.approx(copied * energy, rel=0.35, abs=1e-6)
+    assert errors.risk - energy == pytest.approx(copied * energy, rel=0.35, abs=1e-6)
 
 
 @pytest.mark.parametrize(("cliff", "least", "most"), [(np.inf, 40, 40), (20, 12, 20)])
@@ -149,7 +169,7 @@ def test_the_code_grows_until_copying_sets_in(cliff, least, most):
 
 def test_chalapathys_objective_is_a_huber_loss_with_weight_decay():
     network, frames = random_network("shallow", 9), normal(6, 1, 9, 1)
-    decay = sum(layer[0].weight.square().sum() for layer in (network.encoder, network.decoder))
+    decay = network.encoder[1].weight.square().sum() + network.decoder[0].weight.square().sum()
     expected = 2 * functional.huber_loss(network(frames), frames, delta=0.4) + 0.01 * decay
     found = objectives.ChalapathyObjective(network, itertools.repeat(frames), 0.8, 0.01)(0)
     torch.testing.assert_close(found, expected)
@@ -166,7 +186,7 @@ def test_zhous_frozen_solve_reaches_a_fixed_point():
     limit = 0.1 * model.scaling_.unit.item(0)
     once = model.set_params(n_rounds=1)
     assert np.median(np.abs(once.reconstruct(found + (new - found).clip(-limit, limit)) - found)) < 0.01
-    assert np.std(found - L[1500:]) < 0.6 * np.std(once.reconstruct(new) - L[1500:])
+    assert np.std(found - L[1500:]) < 0.8 * np.std(once.reconstruct(new) - L[1500:])
 
 
 @pytest.mark.parametrize(

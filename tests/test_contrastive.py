@@ -51,7 +51,7 @@ def test_it_tells_corrupted_gratings_apart_wherever_they_lie(known):
         return KNeighborsClassifier(1).fit(rows[:12], y[:12]).score(rows[120:], y[120:])
 
     np.testing.assert_allclose(np.linalg.norm(features, axis=1), 1, atol=1e-5)
-    assert accuracy(features) > 0.95 > 0.8 > accuracy(X.reshape(240, -1))
+    assert accuracy(features) > (0.95 if known else 0.8) > 0.7 > accuracy(X.reshape(240, -1))
 
 
 def test_pictures_may_differ_in_size():

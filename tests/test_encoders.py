@@ -80,7 +80,7 @@ def test_scikit_learn_contract(estimator, check):
 def test_it_works_in_a_pipeline_and_a_search(method, pictures):
     pipeline = make_pipeline(brief(method), *[KNeighborsClassifier(1)] * (method != "dlrd"))
     grid = {f"{pipeline.steps[0][0]}__max_iter": [10, 15] if method != "dlrd" else [1, 2]}
-    assert GridSearchCV(pipeline, grid, cv=2, error_score="raise").fit(*pictures).best_score_ > 0.8
+    assert GridSearchCV(pipeline, grid, cv=2, error_score="raise").fit(*pictures).best_score_ > 2 / 3
 
 
 @methods

@@ -51,9 +51,8 @@ def test_the_noise_edge_of_a_square_matrix_is_four_over_root_three():
 @pytest.mark.parametrize("shape", [(300, 40), (40, 300), (100, 100)])
 def test_the_rank_above_noise(shape):
     rng = np.random.default_rng(0)
-    assert (
-        rank_above_noise(rng.normal(size=(shape[0], 4)) @ rng.normal(size=(4, shape[1])) + rng.normal(size=shape)) == 4
-    )
+    X = rng.normal(size=(shape[0], 4)) @ rng.normal(size=(4, shape[1])) + rng.normal(size=shape)
+    assert rank_above_noise(np.linalg.svdvals(X), shape) == 4
 
 
 def test_column_quantiles_skip_missing_values():

@@ -20,9 +20,9 @@ from unspeck.estimators.cleaner import InductiveCleaner
 from unspeck.estimators.inputs import check_number, check_word, draw_seed, is_list_of_pictures
 from unspeck.estimators.model import Arrays, Facts
 from unspeck.estimators.reconstructing import ReconstructingCleaner
-from unspeck.estimators.survey import FENCE_REACH, Survey, code_for_rows, survey_pictures, survey_rows
+from unspeck.estimators.survey import FENCE_REACH, Survey, block_for, code_for_rows, survey_pictures, survey_rows
 from unspeck.estimators.trained import TrainedModel, set_weights, weights_of
-from unspeck.learning.autoencoders import HALO, NETWORKS, STRIDE, Autoencoder, Design, check_size, initialise
+from unspeck.learning.autoencoders import BLOCKS, HALO, NETWORKS, Autoencoder, Design, check_size, initialise
 from unspeck.learning.growth import Growth, estimate_errors
 from unspeck.learning.patches import PATCH, batches
 from unspeck.learning.soap import ADAM, Tuning
@@ -30,10 +30,10 @@ from unspeck.learning.training import Schedule, train
 from unspeck.maths.chunks import chunks
 
 OPTIMISERS = {"soap": Tuning(0, steps_per_covariance=4, steps_per_basis=100, most_work=2**25), "adam": ADAM}
-PACKING = Packing(planes=1, halo=HALO, grid=STRIDE, size_class=1, batch_values=2**17)
+PACKING = Packing(planes=1, halo=HALO, grid=max(BLOCKS), size_class=1, batch_values=2**17)
 TRAINING_VALUES = 2**28
 LONGEST_AUTO_ROW = 2**13  # "auto" gives larger pictures the convolutional network
-LARGEST_CODE = 0.6  # as a share of the values in a block
+LARGEST_CODE = 0.6  # as a share of the values in 8 x 8 pixels
 PROBES = 64
 MAX_WIDTH = 4096
 
@@ -46,9 +46,9 @@ class AutoencoderCleaner(TrainedModel, ReconstructingCleaner, InductiveCleaner):
 
     network : "convolutional", which takes pictures of any size; "dense", "linear", "shallow" or "tied", which read a
         sample as one row; or "auto".
-    n_components : the size of the code, for each 8 x 8 block in the convolutional network. Too large a code copies
-        corruption, and too small a one blurs. "auto" follows the data.
-    width : the hidden size. The convolutional network doubles it at each of three stages.
+    n_components : the size of the code, which the convolutional network has for each 8 x 8 block (16 x 16 where
+        most of the area is empty). Too large a code copies corruption, and too small a one blurs. "auto" follows the data.
+    width : the hidden size. The convolutional network doubles it at each stage.
     optimizer : "soap" or "adam".
 
     What "auto" chose is in `network_`, `n_components_` and `width_`.
@@ -128,14 +128,15 @@ class AutoencoderCleaner(TrainedModel, ReconstructingCleaner, InductiveCleaner):
 
     def _design(self, network: str, few: NDArray, survey: Survey) -> Design:
         """For the convolutional network, an "auto" code is the most that it may grow to."""
+        block = block_for(few) if network == "convolutional" else 8
         if network == "convolutional":
-            code = min(round(LARGEST_CODE * STRIDE**2 * few.shape[3]), 256)
+            code = min(round(LARGEST_CODE * 8**2 * few.shape[3]), 256)
         else:
             code = code_for_rows(few, survey) if self.n_components == "auto" else 0
         code = code if self.n_components == "auto" else int(self.n_components)
         width = max(16, 8 * math.ceil(code / 64)) if network == "convolutional" else max(128, 2 * code)
         width = width if self.width == "auto" else int(self.width)
-        return check_size(Design(network, survey.bounds.shape[1], width, code))
+        return check_size(Design(network, survey.bounds.shape[1], width, code, block))
 
     def _fit(self, sources: list[Source], on_error: OnError | None) -> int:
         seed, network = draw_seed(self.random_state), self._choose_network(sources)
@@ -151,7 +152,7 @@ class AutoencoderCleaner(TrainedModel, ReconstructingCleaner, InductiveCleaner):
 
         sample_values = PATCH**2 * few.shape[3] if pictorial else few[0].size
         pixels = sum(math.prod(source.shape[:3]) for source in sources)
-        self._plan(*plan(pixels * few.shape[3] / sample_values, pictorial))
+        self._plan(*plan(pixels * few.shape[3] / sample_values, pictorial, self.autoencoder_.design.block))
         values = min(TRAINING_VALUES, self.max_iter_ * self.batch_size_ * sample_values)
         budget = Budget(values, values, 2**17, whole_frames=not pictorial)
         steps = self._train(torch.from_numpy(sample_crops(sources, rng, budget, on_error, self.scaling_)), seed)
@@ -195,8 +196,8 @@ class AutoencoderCleaner(TrainedModel, ReconstructingCleaner, InductiveCleaner):
         return np.split(estimates, np.cumsum([len(block) for block in blocks])[:-1])
 
 
-def plan(samples: float, pictorial: bool) -> tuple[int, int]:
+def plan(samples: float, pictorial: bool, block: int) -> tuple[int, int]:
     """Steps and batch size. More passes over little data would only learn its corruption by heart."""
     if pictorial:
-        return int(np.clip(40 * samples**0.5, 600, 4000)), 16
+        return int(np.clip(40 * samples**0.5, 600, 500 * block)), 16
     return int(np.clip(20 * samples**0.5, 300, 2000)), 64

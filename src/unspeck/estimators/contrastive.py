@@ -129,7 +129,8 @@ class ContrastiveEncoder(TrainedModel, Encoder):
         typical = np.median([source.shape[1:3] for source in sources], axis=0)
         size = (typical * min(1, self.resolution / typical.prod() ** 0.5)).round().clip(1, self.resolution**2)
         self.frame_shape_, self.working_size_ = None, (int(size[0]), int(size[1]))
-        if not 2 <= len(labels) <= (most := int(MAX_VALUES / size.prod() / channels)):
+        most = int(MAX_VALUES / size.prod() / channels)
+        if not 2 <= len(labels) <= most:
             raise InputError(f"There are {len(labels):,} samples. Give more than 1 sample, and at most {most:,}.")
         self.cleaner_ = self._new_cleaner(seed).fit_sources(sources, on_error)
         cleaned = repair_stream(self.cleaner_.repair, every_block(sources, on_error))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d
+from sklearn.utils.validation import assert_all_finite, column_or_1d
 
 from unspeck.data.errors import InputError
 from unspeck.data.sampling import OnError
@@ -32,6 +32,7 @@ def number_labels(y: Any, count: int, some_unknown: bool) -> tuple[NDArray, NDAr
     known = (y != ("-1" if y.dtype.kind == "U" else UNKNOWN)) | (not some_unknown)
     if not known.any():
         raise InputError("Every label is -1, which means unknown. Give some labels, or set supervised=False.")
+    assert_all_finite(y, input_name="y")
     check_classification_targets(y[known])
     labels = np.full(count, UNKNOWN)
     classes, labels[known] = np.unique(y[known], return_inverse=True)

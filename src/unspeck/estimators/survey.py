@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 
 from unspeck.data.scaling import REACH, Scaling
 from unspeck.maths.robust import column_quantiles, fences, rank_above_noise, spaced
+from unspeck.maths.spectra import principal_axes
 
 FENCE_REACH = 20
 QUARTILE_ROWS = 512
 WINDOW = 5
 SURVEY_VALUES = 2**20
+EMPTY_WITHIN, MOSTLY = 0.02, 0.6
 
 
 class Survey(NamedTuple):
@@ -51,10 +53,25 @@ def windows_of(crops: NDArray) -> NDArray:
     return np.moveaxis(windows[~np.isnan(windows).all(axis=(1, 2))], -1, 0)
 
 
+def local_medians(crops: NDArray) -> NDArray:
+    """(windows, channels), which specks cannot move."""
+    windows = windows_of(crops)
+    return column_quantiles(windows.reshape(len(windows), -1), [0.5]).reshape(windows.shape[1:])
+
+
+def block_for(crops: NDArray) -> int:
+    """The larger block where most of the area is empty, since a code with nothing to describe copies corruption."""
+    medians = local_medians(crops)
+    if not len(medians):
+        return 8
+    least, greatest = extremes(medians, 0)
+    empty = np.abs(medians - column_quantiles(medians, [0.5])) < EMPTY_WITHIN * (greatest - least)
+    return 16 if empty.mean() > MOSTLY else 8
+
+
 def survey_pictures(crops: NDArray) -> Survey:
-    """Each channel is kept within its own range, and near the range of its local medians, which specks cannot widen."""
-    values, windows = crops.reshape(-1, crops.shape[3]), windows_of(crops)
-    medians = column_quantiles(windows.reshape(len(windows), -1), [0.5]).reshape(windows.shape[1:])
+    """Each channel is kept within its own range, and near the range of its local medians."""
+    values, medians = crops.reshape(-1, crops.shape[3]), local_medians(crops)
     least, greatest = extremes(values, 0)
     low, high = extremes(medians, 0) if len(medians) else (least, greatest)
     margin = np.where(high > low, high - low, np.inf)
@@ -67,4 +84,4 @@ def code_for_rows(frames: NDArray, survey: Survey) -> int:
     """As many as there are principal components above the noise, and at most a third of the features."""
     frames = frames[: max(1024, 2**20 // frames[0].size)]
     X = np.nan_to_num(survey.scaling.apply(frames).reshape(len(frames), -1).clip(*survey.bounds)).astype(float)
-    return max(1, min(rank_above_noise(X - X.mean(axis=0)), X.shape[1] // 3))
+    return max(1, min(rank_above_noise(principal_axes(X)[0], X.shape), X.shape[1] // 3))

@@ -1,6 +1,7 @@
 """The networks of the autoencoder methods: g(f(x)) in Li et al. 2023. None has a skip from encoder to decoder."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -9,7 +10,7 @@ from torch.nn import functional
 
 from unspeck.data.errors import InputError
 
-STRIDE = 8  # of the convolutional network's code
+BLOCKS = (8, 16)  # the sides of the square that one convolutional code may describe
 HALO = 32  # no output depends on a pixel further away than this
 LONGEST_UNDAMPED = 64
 MAX_WEIGHTS = 2**28
@@ -28,7 +29,9 @@ class Layer(nn.Module):
         if x.ndim == 2:
             return functional.linear(x, self.weight, self.bias)
         kernel = self.weight.view(len(self.weight), self.size, self.size, -1).permute(0, 3, 1, 2)
-        return functional.conv2d(x, kernel, self.bias, self.stride, (self.size - 1) // 2)
+        # A stride over a single column changes no output, but in bfloat16 PyTorch 2.13 then gives wrong gradients.
+        strides = [min(self.stride, length) for length in x.shape[2:]]
+        return functional.conv2d(x, kernel, self.bias, strides, (self.size - 1) // 2)
 
 
 @torch.no_grad()
@@ -92,8 +95,8 @@ class Bound(torch.autograd.Function):
 Halves = tuple[list[nn.Module], list[nn.Module]]
 
 
-def convolutional(channels: int, width: int, code: int) -> Halves:
-    """Three strided convolutions down, and three sub-pixel convolutions up. With two, it learns to copy corruption.
+def convolutional(channels: int, width: int, code: int, block: int = 8) -> Halves:
+    """Strided convolutions down to one code for each block, and sub-pixel convolutions up.
 
     The first blocks work at full size, where they can fill a corrupt value before it is mixed with its neighbours.
     """
@@ -101,15 +104,18 @@ def convolutional(channels: int, width: int, code: int) -> Halves:
         *(Layer(channels, width), Residual(width), Residual(width, 3)),
         *(Layer(width, 2 * width, 4, 2), Residual(2 * width, 3)),
         *(Layer(2 * width, 4 * width, 2, 2), Residual(4 * width, 3)),
-        *(Layer(4 * width, 8 * width, 2, 2), Layer(8 * width, code)),
+        Layer(4 * width, 8 * width, 2, 2),
     ]
     decoder = [
-        Layer(code, 8 * width),
         *(Layer(8 * width, 16 * width), nn.PixelShuffle(2), Residual(4 * width, 3)),
         *(Layer(4 * width, 8 * width), nn.PixelShuffle(2), Residual(2 * width, 3)),
         *(Layer(2 * width, 4 * channels, 3, gain=0.3), nn.PixelShuffle(2)),
     ]
-    return encoder, decoder
+    top = block * width
+    if block == 16:
+        encoder += [Residual(8 * width), Layer(8 * width, top, 2, 2), Residual(top)]
+        decoder[:0] = [Residual(top), Layer(top, 2 * top), nn.PixelShuffle(2), Residual(8 * width)]
+    return [*encoder, Layer(top, code)], [Layer(code, top), *decoder]
 
 
 def dense(features: int, width: int, code: int) -> Halves:
@@ -133,7 +139,9 @@ def tied(features: int, width: int, code: int) -> Halves:
     return [Damper(), first, Sigmoid(), second, Sigmoid()], [Transposed(second), Sigmoid(), Transposed(first)]
 
 
-NETWORKS = {network.__name__: network for network in (convolutional, dense, linear, shallow, tied)}
+NETWORKS: dict[str, Callable[[int, int, int], Halves]] = {
+    network.__name__: network for network in (convolutional, dense, linear, shallow, tied)
+}
 
 
 class Design(NamedTuple):
@@ -141,6 +149,7 @@ class Design(NamedTuple):
     inputs: int  # a pixel's channels for the convolutional network, and a sample's values for the others
     width: int
     code: int
+    block: int = 8
 
 
 class Autoencoder(nn.Module):
@@ -154,7 +163,8 @@ class Autoencoder(nn.Module):
     def __init__(self, design: Design) -> None:
         super().__init__()
         self.design, self.pictorial = design, design.network == "convolutional"
-        self.encoder, self.decoder = (nn.Sequential(*half) for half in NETWORKS[design.network](*design[1:]))
+        halves = convolutional(*design[1:]) if self.pictorial else NETWORKS[design.network](*design[1:4])
+        self.encoder, self.decoder = (nn.Sequential(*half) for half in halves)
         self.open: float = design.code  # how many of the code's channels pass. The last may pass in part.
         self.register_buffer("bounds", torch.zeros(2, design.inputs))
 
@@ -174,11 +184,12 @@ class Autoencoder(nn.Module):
         return frames.reshape(-1, self.design.inputs).clamp(self.bounds[0], self.bounds[1]).view(frames.shape)
 
     def encode(self, frames: Tensor) -> Tensor:
-        """(n, code), or (n, code, height / 8, width / 8) from the convolutional network."""
+        """(n, code), or (n, code, blocks down, blocks across) from the convolutional network."""
         x = self.within_bounds(frames).nan_to_num()
         if not self.pictorial:
             return self.encoder(x.flatten(1))
-        x = functional.pad(x, (0, 0, 0, -x.shape[2] % STRIDE, 0, -x.shape[1] % STRIDE))
+        block = self.design.block
+        x = functional.pad(x, (0, 0, 0, -x.shape[2] % block, 0, -x.shape[1] % block))
         return self.encoder(x.permute(0, 3, 1, 2))
 
     def decode(self, code: Tensor, shape: torch.Size) -> Tensor:

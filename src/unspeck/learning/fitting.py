@@ -18,6 +18,7 @@ COLD_VALUES = 2**14
 SCREEN_AT = (0, 100, 300)  # steps by which the law has changed enough to start the suspects afresh
 NOVICE_STEPS = 250  # until then the network is too poor to overrule the screen, or the cold start on stuck levels
 VEILED_SHARE = 1 / 16
+PLAIN_HIT = 0.7  # the screen's chance from which a clustered hit teaches the network nothing
 
 
 def plan(pixels: int, channels: int) -> tuple[int, int]:
@@ -49,14 +50,14 @@ def start_cold(law: CorruptionLaw, canvas: Canvas, pixels: Tensor) -> None:
         tally.count_bins(slice(None), outline[part].judge(law), crowd, keep=0.6)
 
 
-def loss(verdict: Verdict, chances: Tensor) -> Tensor:
+def loss(verdict: Verdict, chances: Tensor, ignored: Tensor) -> Tensor:
     """The negative log-likelihood, weighted toward contrast: unweighted, it spends the network on flat areas.
 
     The cap stops the neighbours of one unnoticed outlier from owning a batch.
     """
     weight = verdict.contrast.sqrt()
-    weight = weight.clamp_max(4 * weight.mean()) / chances
-    return -verdict.log_likelihood @ weight / weight.sum()
+    weight = weight.clamp_max(4 * weight.mean()) / chances * ~ignored
+    return -verdict.log_likelihood @ weight / weight.sum().clamp_min(1e-30)
 
 
 class MixtureObjective:
@@ -68,7 +69,7 @@ class MixtureObjective:
         self.batches = Batches(canvas, batch_size, generator)
         self.batch = next(self.batches)
         self.tally = Tally(mixture.law)
-        self.suspected = self.batches.pixels[:0]
+        self.suspected, self.plain_hits = self.batches.pixels[:0], torch.zeros_like(canvas.suspects[0])
         start_cold(mixture.law, canvas, self.batches.pixels)
 
     def __call__(self, step: int) -> Tensor:
@@ -88,14 +89,16 @@ class MixtureObjective:
         )
         if step >= 20:
             self.tally.count_causes(verdict.evidence, verdict.causes, 0.9)
-        return loss(verdict, chances)
+        return loss(verdict, chances, self.plain_hits[positions])
 
     def screen_afresh(self) -> None:
         mixture, canvas, pixels = self.mixture, self.canvas, self.batches.pixels
         law = mixture.law
         law.find_backgrounds(canvas.values)
-        canvas.suspects = law.suspects(slice(None), canvas.values, screen(canvas, law, blobs=True))
+        chance = screen(canvas, law, blobs=True)
+        canvas.suspects = law.suspects(slice(None), canvas.values, chance)
         law.crowding[:] = measure_crowding(canvas, pixels[: 500_000 // len(canvas.values)])
+        self.plain_hits = (chance > PLAIN_HIT).any(0) & law.clusters
         if not law.clusters:
             canvas.suspects = law.suspects(slice(None), canvas.values, screen(canvas, law, blobs=False))
         self.batches.favour_contrast(canvas)

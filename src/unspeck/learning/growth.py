@@ -57,7 +57,6 @@ class Growth:
         self.progress, self.pace, self.alarms = 0.0, 1 / ((END - START) * steps), 0
         self.best = Errors(math.inf, math.inf)
         self.sound: dict[float, dict[str, Tensor]] = {}  # the weights at each size of code that raised no alarm
-        self.calm = self.first  # the last size at which not even the level had risen
         network.open = self.first
 
     def __call__(self, step: int) -> Tensor:
@@ -74,12 +73,10 @@ class Growth:
         """Two alarms in a row end the growth. The network goes back well before them, as copying starts unseen."""
         worse = min(errors.level - self.best.level, errors.risk - self.best.risk) > TOLERANCE * self.best.level
         self.best, self.alarms = Errors(*map(min, errors, self.best)), self.alarms + 1 if worse else 0
-        if errors.level <= (1 + TOLERANCE) * self.best.level and self.pace:
-            self.calm = self.network.open
         if not worse:
             self.sound[self.network.open] = copy.deepcopy(self.network.state_dict())
         elif self.alarms == 2:
-            limit = max(min(RETREAT * max(self.sound), self.calm), min(self.sound))
+            limit = max(RETREAT * max(self.sound), min(self.sound))
             self.sound = {size: weights for size, weights in self.sound.items() if size <= limit}
             self.network.open = max(self.sound)
             self.network.load_state_dict(self.sound[self.network.open])

@@ -20,6 +20,7 @@ SUSPICION = 0.3  # a value this likely to be corrupt is hidden from its neighbou
 SUSPICION_AT_LIMIT = 0.02  # one salt grain in plain sight spoils a whole window
 BACKGROUND_SHARE = 0.1
 WARY_RATE, WARIEST = 0.2, 10
+WARIEST_OF_CLUSTERS = 20  # a hit's own skirt foretells it, which tempts the network more
 
 
 def crowd_sizes(suspects: Tensor) -> Tensor:
@@ -148,7 +149,8 @@ class CorruptionLaw(nn.Module):
         A heavy tail explains rare hits as well as the law does, and a network would grow one wherever hits
         are commoner than average. Overstating them takes away its gain, so its tails stay light.
         """
-        factor = (WARY_RATE / self.rates[channels, STUCK_LEVELS:].sum(1, keepdim=True)).clamp(1, WARIEST)
+        most = WARIEST_OF_CLUSTERS if self.clusters else WARIEST
+        factor = (WARY_RATE / self.rates[channels, STUCK_LEVELS:].sum(1, keepdim=True)).clamp(1, most)
         return 1 + (factor - 1) * match.masses[:, 1:].sum(1) / match.mass
 
     def limits_near(self, channels: slice, level: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from unspeck.learning.autoencoders import Autoencoder
 from unspeck.learning.devices import has_bfloat16
 from unspeck.maths.proximal import shrink_groups, soft_threshold
 
-WARM_UP_SHARE = 0.05
+WARM_UP_SHARE, SHORTEST_WARM_UP = 0.05, 200
 CEILING = 1.5
 STEPS_PER_CEILING = 25
 FEWEST_FOR_BFLOAT16 = 512  # inputs of a dense network. With fewer it gains no time.
@@ -32,7 +32,7 @@ def l1_loss(R: Tensor) -> Tensor:
 
 def l1_over_l2_loss(R: Tensor, ceiling: Tensor | float = torch.inf) -> Tensor:
     """Eq. 10, with one ratio for each row of a 2-D `R`, averaged. A denominator counts only up to `ceiling`."""
-    return (R.abs().mean(1) / (R.square().mean(1) + 1e-12).sqrt().clamp_max(ceiling)).mean()
+    return (R.abs().mean(1) / (R.square().mean(1).clamp_max(ceiling**2) + 1e-12).sqrt()).mean()
 
 
 def shrink(R: Tensor, weight: float, by_sample: bool) -> Tensor:
@@ -79,7 +79,8 @@ class RobustObjective:
         if len(self.recent) == STEPS_PER_CEILING:
             self.ceiling = (CEILING * torch.stack(self.recent).median()).clamp_max(self.ceiling)
             self.recent.clear()
-        return l1_loss(R) if step < WARM_UP_SHARE * self.steps else l1_over_l2_loss(R, self.ceiling)
+        warm_up = min(max(WARM_UP_SHARE * self.steps, SHORTEST_WARM_UP), self.steps / 2)
+        return l1_loss(R) if step < warm_up else l1_over_l2_loss(R, self.ceiling)
 
 
 @dataclass

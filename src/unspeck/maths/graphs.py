@@ -5,9 +5,10 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array, csr_array, diags_array, eye_array
 from sklearn.neighbors import NearestNeighbors
 
+from unspeck.maths.robust import rank_above_noise
+
 UNKNOWN = -1
 SEARCH_SIZE = 30
-WHITENING = 1
 FEWEST_FOR_ANGLES = 10
 
 
@@ -53,9 +54,14 @@ def locality(S: csr_array, averaged: bool) -> csr_array:
 
 
 def whitened_directions(X: NDArray, deviations: NDArray, V: NDArray) -> NDArray:
-    """Where neighbours are sought. Among raw samples, they would share little but lighting and corruption."""
-    scores = (X - X.mean(axis=0)) @ (V[:, :SEARCH_SIZE] / deviations[:SEARCH_SIZE] ** WHITENING).astype(X.dtype)
-    return unit_rows(scores) if scores.shape[1] > FEWEST_FOR_ANGLES else X
+    """Where neighbours are sought. Among raw samples, they would share little but lighting and corruption.
+
+    Only components above the noise count. Where those are few, raw samples serve better.
+    """
+    count = min(SEARCH_SIZE, rank_above_noise(deviations, X.shape))
+    if count <= FEWEST_FOR_ANGLES:
+        return X
+    return unit_rows((X - X.mean(axis=0)) @ (V[:, :count] / deviations[:count]).astype(X.dtype))
 
 
 def unit_rows(A: NDArray) -> NDArray:

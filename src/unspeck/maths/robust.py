@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from unspeck.maths.spectra import noise_edge, spectrum
+from unspeck.maths.spectra import noise_edge
 
 MEDIAN_OF_NORMAL = 0.6745  # of its absolute value
 
@@ -41,13 +41,13 @@ def deviation(residuals: NDArray) -> float:
     return float(np.median(present)) / MEDIAN_OF_NORMAL if present.size else 0.0
 
 
-def rank_above_noise(X: NDArray) -> int:
-    """How many singular values of a complete matrix stand out, when the median one is taken for noise.
+def rank_above_noise(values: NDArray, shape: tuple[int, ...]) -> int:
+    """How many of a matrix's singular values stand out, when the median one is taken for noise.
 
     Gavish and Donoho 2014, eq. 5, fits the median of the Marchenko-Pastur law with this cubic.
     """
-    values = spectrum(X.T @ X if len(X) > X.shape[1] else X @ X.T)[0]
-    aspect = min(X.shape) / max(X.shape)
+    values = np.pad(values, (0, min(shape) - len(values)))
+    aspect = min(shape) / max(shape)
     return int(np.sum(values > np.polyval([0.56, -0.95, 1.82, 1.43], aspect) * np.median(values)))
 
 

@@ -34,7 +34,7 @@ def tables(records: list[Record]) -> list[str]:
 
     return [
         *markdown(f"% right, {splits} split{'s' * (splits > 1)}", rows, show),
-        *markdown("Seconds a fit", rows, lambda cell: f"{cell['fit_seconds']:.0f}"),
+        *markdown("Processor seconds a fit", rows, lambda cell: f"{cell['fit_seconds']:.0f}"),
     ]
 
 

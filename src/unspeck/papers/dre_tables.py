@@ -113,9 +113,9 @@ def measure(cell: Cell, data: Labelled, seed: int, split: int, quick: bool) -> d
     train, test, model = noisy.subset(mask), noisy.subset(~mask), COLUMNS[cell.column].make(**dict(cell.settings))
     seeds = {name: seed + split for name in model.get_params() if name.endswith("encoder__random_state")}
     model.set_params(**seeds, **QUICK_SETTINGS if quick and cell.column.startswith("contrastive") else {})
-    started = time.perf_counter()
+    started = time.process_time()
     model.fit(train.images, train.labels, **{"lrcs__views": train.views} if cell.column == "lrcs" else {})
-    seconds = time.perf_counter() - started
+    seconds = time.process_time() - started
     return {"accuracy": 100 * model.score(test.images, test.labels), "fit_seconds": seconds}
 
 

@@ -42,7 +42,9 @@ def tables(records: list[Record]) -> list[str]:
     return [
         *markdown("PSNR in dB (paper)", rows, beside("psnr", 0)),
         *markdown("SSIM (paper)", rows, beside("ssim", 1)),
-        *markdown("Seconds: fit / all", rows, lambda cell: f"{cell['fit_seconds']:.0f} / {cell['seconds']:.0f}"),
+        *markdown(
+            "Processor seconds: fit / all", rows, lambda cell: f"{cell['fit_seconds']:.0f} / {cell['seconds']:.0f}"
+        ),
         *(f"{title} was given {count:,} pictures, fewer than in the paper." for title, count in fewer),
     ]
 

@@ -120,14 +120,14 @@ def measure(column: Column, images: Images, percent: int, whole_pixels: bool, se
     clean = images.train[: column.most_pictures]
     corrupt = partial(salt_and_pepper, rate=percent / 100, whole_pixels=whole_pixels and clean.ndim == 4)
     noisy = corrupt(images.train, random_state=np.random.default_rng([seed, 0]))[: len(clean)]
-    started = time.perf_counter()
+    started = time.process_time()
     settings = search(column, noisy, clean)
-    searched = time.perf_counter()
+    searched = time.process_time()
     restore = prepare(column.method, settings | {"verbose": verbose, "random_state": seed}, noisy)
     result = {"settings": settings, "pictures": len(clean), "search_seconds": searched - started}
-    result["fit_seconds"] = time.perf_counter() - searched
+    result["fit_seconds"] = time.process_time() - searched
     result["given"] = score(restore, noisy, clean, whole=column.method == "nrpca")
     if column.serves_unseen:
         unseen = corrupt(images.test, random_state=np.random.default_rng([seed, 1]))
         result["unseen"] = score(restore, unseen, images.test, whole=False)
-    return result | {"seconds": time.perf_counter() - started}
+    return result | {"seconds": time.process_time() - started}

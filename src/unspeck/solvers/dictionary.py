@@ -24,7 +24,7 @@ def conjugate_gradients(Z: csr_array, ridge: float, right: NDArray, D: NDArray, 
     direction, size = R.copy(), float(np.vdot(R, R))
     for _ in range(steps):
         image = Z.T @ (Z @ direction) + ridge * direction
-        if (curvature := float(np.vdot(direction, image))) <= 0:
+        if (curvature := float(np.vdot(direction, image))) <= 0 or size == 0:
             break
         D = D + size / curvature * direction
         R -= size / curvature * image

@@ -22,7 +22,7 @@ from unspeck.solvers.loop import Stopping, iterate
 
 RUN_VALUES = 2**17
 AUTHORS_STEP = 0.005
-LEAST_STEP = 1e-4
+LEAST_STEP = 2e-3
 Gains = Callable[[NDArray, slice], NDArray]
 
 
