@@ -7,9 +7,10 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from unspeck import ContrastiveEncoder
 from unspeck.corruption import salt_and_pepper
-from unspeck.learning.contrast import Augmentation, contrastive_loss, warp
+from unspeck.learning.contrast import Augmentation, contrastive_loss, mutual_neighbours, warp
+from unspeck.learning.lighting import even_out, is_unevenly_lit
 
-STILL = Augmentation(rotation=0, zoom=0, shift=0, lighting=0, flip=False)
+STILL = Augmentation(rotation=0, zoom=0, shift=0, flip=False)
 
 
 def test_the_loss_is_khoslas_equation_2():
@@ -25,8 +26,8 @@ def test_the_loss_is_khoslas_equation_2():
 def test_views_change_only_as_allowed():
     generator = torch.Generator().manual_seed(0)
     pictures = torch.rand(40, 2, 6, 10, generator=generator)
-    torch.testing.assert_close(warp(pictures, STILL, torch.zeros(1), generator), pictures, atol=1e-5, rtol=0)
-    views = warp(pictures, STILL._replace(flip=True), torch.zeros(1), generator)
+    torch.testing.assert_close(warp(pictures, STILL, generator), pictures, atol=1e-5, rtol=0)
+    views = warp(pictures, STILL._replace(flip=True), generator)
     same, mirrored = ((views - other).abs().amax((1, 2, 3)) < 1e-5 for other in (pictures, pictures.flip(3)))
     assert (same ^ mirrored).all()
     assert 10 < mirrored.sum() < 30
@@ -34,7 +35,7 @@ def test_views_change_only_as_allowed():
 
 def test_rotation_keeps_a_disc_round_in_an_oblong_picture():
     disc = torch.from_numpy(np.hypot(*np.ogrid[-15.5:16, -31.5:32]) < 10).float().expand(8, 1, 32, 64)
-    views = warp(disc, STILL._replace(rotation=180), torch.zeros(1), torch.Generator().manual_seed(0))
+    views = warp(disc, STILL._replace(rotation=180), torch.Generator().manual_seed(0))
     assert (views - disc).abs().mean() < 0.015
 
 
@@ -59,3 +60,20 @@ def test_pictures_may_differ_in_size():
     model = ContrastiveEncoder(max_iter=2, cleaning_steps=2, width=4, n_components=5).fit(pictures)
     assert model.working_size_ == (12, 24)
     assert model.transform(pictures).shape == (3, 5)
+
+
+def test_uneven_lighting_is_noticed_and_divided_out():
+    rng, across = np.random.default_rng(0), np.linspace(-1, 1, 16)
+    things, y = rng.uniform(0.5, 1, (5, 16, 16)), np.arange(60) % 5
+    lit = things[y] * np.exp(rng.uniform(-2.5, 2.5, (60, 1, 1)) * across)
+    dots = (np.abs(across - rng.uniform(-1, 1, (60, 1, 1))) < 0.1) * things[y]
+    uneven = [is_unevenly_lit(torch.tensor(X[:, None], dtype=torch.float32)) for X in (lit, things[y], dots)]
+    assert uneven == [True, False, False]
+    assert (y[mutual_neighbours(even_out(torch.tensor(lit[:, None])))] == y[:, None]).all()
+
+
+def test_mirror_images_get_the_same_features_if_flips_are_allowed():
+    X = np.random.default_rng(0).integers(100, 110, (8, 8, 8)).astype(np.uint8)
+    model = ContrastiveEncoder(flip=True, max_iter=2, cleaning_steps=2, width=4).fit(X)
+    pictures = torch.from_numpy(X[:, None] - np.float32(105))
+    np.testing.assert_allclose(*(model.embedder_.embed(p, True) for p in (pictures, pictures.flip(3))), atol=1e-5)

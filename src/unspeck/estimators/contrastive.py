@@ -18,12 +18,16 @@ from unspeck.estimators.encoder import Encoder
 from unspeck.estimators.inputs import check_flag, check_number, draw_seed
 from unspeck.estimators.mixture import MixtureAutoencoder
 from unspeck.estimators.model import Arrays, Facts
+from unspeck.estimators.survey import SURVEY_VALUES
 from unspeck.estimators.trained import TrainedModel, set_weights, weights_of
 from unspeck.learning.autoencoders import initialise
 from unspeck.learning.contrast import Augmentation, ContrastiveObjective, Embedder, warp
+from unspeck.learning.lighting import even_out, is_unevenly_lit
 from unspeck.learning.patches import shuffled
 from unspeck.learning.soap import Tuning
 from unspeck.learning.training import Schedule, train
+from unspeck.maths.graphs import UNKNOWN
+from unspeck.maths.robust import spacing
 
 TUNING = Tuning(0.05, steps_per_covariance=4, steps_per_basis=100, most_work=2**25)
 MAX_VALUES = 2**29  # of all the pictures, once shrunk
@@ -42,30 +46,32 @@ class ContrastiveEncoder(TrainedModel, Encoder):
     supervised : whether to use labels. The label -1 means unknown.
     n_components, width : the number of features, and the size of the first layer.
     resolution : larger pictures are shrunk to about this many pixels a side.
-    rotation, zoom, shift, lighting : the most that a view changes: in degrees, and the others as shares.
+    rotation, zoom, shift : the most that a view changes: in degrees, and the others as shares.
     flip : whether a mirror image counts as the same thing.
-    temperature : the contrastive loss's.
+    even_lighting : whether to divide out the lighting first. "auto" does so where it varies much between pictures.
+    temperature : the contrastive loss's. "auto" falls from 0.3 with no labels to 0.1 with all.
     cleaning_steps : the cleaner's `max_iter`.
     max_iter, batch_size, learning_rate, max_seconds, device, random_state : see `TrainedModel`.
         A batch counts pairs. `max_seconds` caps the cleaner's training and the encoder's, each.
 
-    `cleaner_` is the fitted `MixtureAutoencoder`.
+    `cleaner_` is the fitted `MixtureAutoencoder`. What "auto" chose is in `even_lighting_` and `temperature_`.
     """
 
     supervised: bool = False
     n_components: int = 64
     width: int = 24
     resolution: int = 32
-    rotation: float = 12.0
-    zoom: float = 0.25
-    shift: float = 0.08
-    lighting: float = 0.0
+    rotation: float = 8.0
+    zoom: float = 0.15
+    shift: float = 0.06
     flip: bool = False
-    temperature: float = 0.2
+    even_lighting: bool | str = "auto"
+    temperature: float | str = "auto"
     cleaning_steps: int | str = "auto"
-    learning_rate: float = 0.003
+    learning_rate: float = 0.01
 
     SEMI_SUPERVISED = True
+    RECORD = (*TrainedModel.RECORD, "even_lighting_", "temperature_")
 
     @property
     def needs_labels(self) -> bool:
@@ -78,25 +84,26 @@ class ContrastiveEncoder(TrainedModel, Encoder):
     def features(self, block: NDArray) -> NDArray:
         pictures = self._shrunk(self.cleaner_.set_params(device=self.device).repair([block])[0].data)
         with self._on_device(self.embedder_) as device:
-            return self.embedder_.embed(self._standard(pictures).to(device))
+            return self.embedder_.embed(self._standard(self._lit(pictures)).to(device), self.flip)
 
     def check_options(self) -> None:
         super().check_options()
         check_flag("supervised", self.supervised)
         check_flag("flip", self.flip)
+        check_flag("even_lighting", self.even_lighting, also=("auto",))
         check_number("n_components", self.n_components, 1, 4096, whole=True)
         check_number("width", self.width, 1, 256, whole=True)
         check_number("resolution", self.resolution, 4, 256, whole=True)
         check_number("rotation", self.rotation, 0, 180)
-        for name in ("zoom", "shift", "lighting"):
+        for name in ("zoom", "shift"):
             check_number(name, getattr(self, name), 0, 2)
-        check_number("temperature", self.temperature, 0.001, 100)
+        check_number("temperature", self.temperature, 0.001, 100, also=("auto",))
         check_number("cleaning_steps", self.cleaning_steps, 1, 10**9, whole=True, also=("auto",))
 
     def get_state(self) -> tuple[Facts, Arrays]:
         (facts, arrays), (cleaner_facts, cleaner_arrays) = super().get_state(), self.cleaner_.get_state()
         facts |= self.embedder_.design | {"cleaner": cleaner_facts, "working_size": self.working_size_}
-        arrays |= weights_of(self.embedder_) | {"levels": self.levels_}
+        arrays |= weights_of(self.embedder_) | {"levels": self.levels_, "black": self.black_}
         return facts, arrays | {CLEANER + name: array for name, array in cleaner_arrays.items()}
 
     def set_state(self, facts: Facts, arrays: Arrays) -> Self:
@@ -106,6 +113,7 @@ class ContrastiveEncoder(TrainedModel, Encoder):
         own = {name.removeprefix(CLEANER): array for name, array in arrays.items() if name.startswith(CLEANER)}
         self.cleaner_: MixtureAutoencoder = self._new_cleaner(0).set_state(facts["cleaner"], own)
         self.working_size_, self.levels_ = tuple(facts["working_size"]), arrays["levels"].reshape(2)
+        self.black_ = arrays["black"].reshape(self.kind_.channels, 1, 1)
         self.embedder_: Embedder = Embedder(self.kind_.channels, facts["width"], facts["size"])
         set_weights(self.embedder_, arrays)
         return self
@@ -120,6 +128,12 @@ class ContrastiveEncoder(TrainedModel, Encoder):
         scaled = np.nan_to_num(scaling.apply(frames)) * (scaling.unit / scaling.unit.max()).astype(np.float32)
         pictures = torch.from_numpy(scaled).permute(0, 3, 1, 2)
         return functional.adaptive_avg_pool2d(pictures, self.working_size_)
+
+    def _above_black(self, pictures: Tensor) -> Tensor:
+        return (pictures - torch.tensor(self.black_)).clamp_min_(0)
+
+    def _lit(self, pictures: Tensor) -> Tensor:
+        return even_out(self._above_black(pictures)) if self.even_lighting_ else pictures
 
     def _standard(self, pictures: Tensor) -> Tensor:
         return (pictures - float(self.levels_[0])) / float(self.levels_[1])
@@ -136,6 +150,11 @@ class ContrastiveEncoder(TrainedModel, Encoder):
         cleaned = repair_stream(self.cleaner_.repair, every_block(sources, on_error))
         places, parts = zip(*((places, self._shrunk(repair.data)) for places, repair in cleaned), strict=True)
         pictures, labels = torch.cat(parts), labels[np.concatenate(places)]
+        few = pictures[spacing(pictures.shape, SURVEY_VALUES, 256)]
+        self.black_ = np.quantile(few.numpy(), 0.001, axis=(0, 2, 3))[:, None, None].astype(np.float32)
+        auto = self.even_lighting == "auto"
+        self.even_lighting_ = is_unevenly_lit(self._above_black(few)) if auto else bool(self.even_lighting)
+        pictures = torch.cat([self._lit(run) for run in pictures.split(1024)])
         self.levels_ = np.array([pictures.mean().item(), pictures.std().item() or 1])
         return self._train(self._standard(pictures), labels, seed)
 
@@ -145,12 +164,12 @@ class ContrastiveEncoder(TrainedModel, Encoder):
         initialise(network, generator)
         self._plan(int(np.clip(30 * len(pictures) ** 0.5, 200, 3000)), 100)
         schedule = Schedule(self.max_iter_, self.learning_rate, -np.inf, self.max_seconds, self.verbose, TUNING)
+        auto = 0.1 + 0.2 * float(np.mean(labels == UNKNOWN))
+        self.temperature_ = auto if self.temperature == "auto" else float(self.temperature)
         augmentation = Augmentation(*(getattr(self, name) for name in Augmentation._fields))
         with self._on_device(network) as device:
             pictures, order = pictures.to(device), shuffled(len(pictures), self.batch_size_, generator)
-            view = partial(warp, most=augmentation, black=pictures.amin((0, 2, 3), True), generator=generator)
-            objective = ContrastiveObjective(
-                network, pictures, labels, view, order, self.temperature, self.max_iter_, rng
-            )
+            view = partial(warp, most=augmentation, generator=generator)
+            objective = ContrastiveObjective(network, pictures, labels, view, order, self.temperature_, rng)
             steps, self.loss_curve_ = train(network, objective, schedule)
         return steps

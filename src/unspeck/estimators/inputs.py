@@ -70,9 +70,10 @@ def check_number(name: str, value: Any, low: float, high: float, *, whole: bool 
     raise InputError(f"{name} is {value!r}. Give a {'whole ' * whole}number from {low:,} to {high:,}{others}.")
 
 
-def check_flag(name: str, value: Any) -> None:
-    if not isinstance(value, bool | np.bool_):
-        raise InputError(f"{name} is {value!r}. Give True or False.")
+def check_flag(name: str, value: Any, *, also: tuple[str, ...] = ()) -> None:
+    if not isinstance(value, bool | np.bool_) and not (isinstance(value, str) and value in also):
+        others = "".join(f", or {word!r}" for word in also)
+        raise InputError(f"{name} is {value!r}. Give True or False{others}.")
 
 
 def check_word(name: str, value: Any, words: Collection[str]) -> None:

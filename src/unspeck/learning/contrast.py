@@ -15,31 +15,35 @@ from torch.nn import functional
 
 from unspeck.learning.autoencoders import Layer
 from unspeck.learning.devices import has_bfloat16
-from unspeck.maths.graphs import UNKNOWN, neighbours
+from unspeck.maths.graphs import UNKNOWN, neighbours, unit_rows
 
 PARTNERS = 3
-REFRESHES = (0.3, 0.5, 0.7)  # of training, at which neighbours are found anew
+LARGEST_SEARCH = 2**14  # a larger collection is dealt into parts, so that the search does not grow as its square
 
 
 class Embedder(nn.Module):
-    """Four convolutions and global pooling, from (n, channels, height, width) to features of length 1."""
+    """Four convolutions, pooled in quadrants, from (n, channels, height, width) to features of length 1."""
 
     def __init__(self, channels: int, width: int, size: int) -> None:
         super().__init__()
         self.design = {"width": width, "size": size}
         sizes = [channels, width, 2 * width, 4 * width, 6 * width]
-        self.layers = nn.ModuleList(Layer(sizes[at], sizes[at + 1], 3, 2 if at else 1, gain=2**0.5) for at in range(4))
-        self.head = Layer(sizes[-1], size)
+        self.layers = nn.Sequential()
+        for at in range(4):
+            convolution = Layer(sizes[at], sizes[at + 1], 3, 2 if at else 1, gain=2**0.5, bias=False)
+            self.layers.extend(nn.Sequential(convolution, nn.BatchNorm2d(sizes[at + 1]), nn.ReLU(inplace=True)))
+        self.head = Layer(4 * sizes[-1], size)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.contiguous(memory_format=torch.channels_last)
-        for layer in self.layers:
-            x = layer(x).relu_()
-        return functional.normalize(self.head(x.mean((2, 3))).float())
+        x = self.layers(x.contiguous(memory_format=torch.channels_last))
+        return functional.normalize(self.head(functional.adaptive_avg_pool2d(x, 2).flatten(1)).float())
 
     @torch.no_grad()
-    def embed(self, pictures: Tensor) -> NDArray[np.float32]:
-        return torch.cat([self(run) for run in pictures.split(128)]).cpu().numpy()
+    def embed(self, pictures: Tensor, flip: bool) -> NDArray[np.float32]:
+        """With `flip`, a picture and its mirror image get the very same features."""
+        self.eval()
+        runs = [self(run) + (self(run.flip(3)) if flip else 0) for run in pictures.split(128)]
+        return functional.normalize(torch.cat(runs)).cpu().numpy()
 
 
 class Augmentation(NamedTuple):
@@ -48,13 +52,12 @@ class Augmentation(NamedTuple):
     rotation: float  # degrees
     zoom: float  # as a share, along each axis apart
     shift: float  # as a share of the size
-    lighting: float  # the gain, and its change from the centre to the edge, as a share
     flip: bool
 
 
-def warp(pictures: Tensor, most: Augmentation, black: Tensor, generator: torch.Generator) -> Tensor:
-    """A random view of each picture. Lighting scales each value's distance from `black`."""
-    dice = (2 * torch.rand(9, len(pictures), generator=generator) - 1).to(pictures.device)
+def warp(pictures: Tensor, most: Augmentation, generator: torch.Generator) -> Tensor:
+    """A random view of each picture."""
+    dice = (2 * torch.rand(6, len(pictures), generator=generator) - 1).to(pictures.device)
     angle, (height, width) = dice[0] * math.radians(most.rotation), pictures.shape[2:]
     across, down = (1 + most.zoom) ** dice[1:3]
     across = across * dice[3].sign() if most.flip else across
@@ -62,10 +65,7 @@ def warp(pictures: Tensor, most: Augmentation, black: Tensor, generator: torch.G
     rows = [across * cosine, -sine * height / width, 2 * most.shift * dice[4]]
     rows += [sine * width / height, down * cosine, 2 * most.shift * dice[5]]
     grid = functional.affine_grid(torch.stack(rows, 1).view(-1, 2, 3), list(pictures.shape), align_corners=False)
-    views = functional.grid_sample(pictures, grid, padding_mode="border", align_corners=False)
-    slopes = most.lighting * dice[6:, :, None, None]
-    gain = (slopes[0] + slopes[1] * grid[..., 0] + slopes[2] * grid[..., 1]).exp()
-    return black + (views - black) * gain[:, None]
+    return functional.grid_sample(pictures, grid, padding_mode="border", align_corners=False)
 
 
 def contrastive_loss(features: Tensor, groups: Tensor, temperature: float) -> Tensor:
@@ -77,8 +77,17 @@ def contrastive_loss(features: Tensor, groups: Tensor, temperature: float) -> Te
     return (totals - (logits * positives).sum(1) / positives.sum(1)).mean()
 
 
+def mutual_neighbours(pictures: Tensor) -> NDArray[np.intp]:
+    """Each picture's row holds itself, and then its nearest others, or itself again where one does not return that."""
+    everyone, parts = np.arange(len(pictures)), math.ceil(len(pictures) / LARGEST_SEARCH)
+    points = unit_rows((pictures - pictures.mean(0)).flatten(1).cpu().numpy())
+    near = neighbours(points, everyone % parts, PARTNERS).indices.reshape(len(pictures), -1)
+    mutual = (near[near] == everyone[:, None, None]).any(axis=2)
+    return np.column_stack([everyone, np.where(mutual, near, everyone[:, None])])
+
+
 class ContrastiveObjective:
-    """Each picture meets a partner: another of its class, or else itself or a mutual neighbour in the features."""
+    """Each picture meets a partner: another of its class, or else itself or a mutual neighbour."""
 
     def __init__(
         self,
@@ -88,29 +97,18 @@ class ContrastiveObjective:
         view: Callable[[Tensor], Tensor],
         order: Iterator[Tensor],
         temperature: float,
-        steps: int,
         rng: np.random.Generator,
     ) -> None:
-        self.network, self.pictures, self.labels, self.view, self.order = network, pictures, labels, view, order
+        self.network, self.pictures, self.view, self.order = network, pictures, view, order
         self.temperature, self.rng, self.unknown = temperature, rng, labels == UNKNOWN
-        self.refreshes = {round(share * steps) for share in REFRESHES if self.unknown.any()}
         everyone = np.arange(len(labels))
         self.groups = np.where(self.unknown, len(labels) + everyone, labels)
         self.by_group = np.argsort(self.groups)
-        self.first, self.last = (
-            self.groups[self.by_group].searchsorted(self.groups, side) for side in ("left", "right")
-        )
-        self.partners = everyone[:, None].repeat(PARTNERS + 1, axis=1)
-
-    def find_partners(self) -> None:
-        graph = neighbours(self.network.embed(self.pictures), np.full_like(self.labels, UNKNOWN), PARTNERS)
-        near, everyone = graph.indices.reshape(len(self.labels), -1), self.partners[:, :1]
-        mutual = (near[near] == everyone[..., None]).any(axis=2)
-        self.partners = np.hstack([everyone, np.where(mutual, near, everyone)])
+        ordered = self.groups[self.by_group]
+        self.first, self.last = ordered.searchsorted(self.groups, "left"), ordered.searchsorted(self.groups, "right")
+        self.partners = mutual_neighbours(pictures) if self.unknown.any() else everyone[:, None]
 
     def __call__(self, step: int) -> Tensor:
-        if step in self.refreshes:
-            self.find_partners()
         chosen = next(self.order).numpy()
         classmates = self.by_group[self.rng.integers(self.first[chosen], self.last[chosen])]
         near = self.partners[chosen, self.rng.integers(self.partners.shape[1], size=len(chosen))]

@@ -21,7 +21,7 @@ PLANTED_RATE = 0.03
 # Not to the same place: a network may copy some places in a block, and then shows no outliers there.
 MOVE = (1, 1, 3), (0, 1, 2)
 TOLERANCE = 0.25  # both estimates must rise by this share of the error for an alarm
-RETREAT = 0.8
+RETREAT = {8: 0.8, 16: 0.45}  # by block. The larger trains twice as long, and so learns more copying after the alarm.
 
 
 class Errors(NamedTuple):
@@ -76,7 +76,7 @@ class Growth:
         if not worse:
             self.sound[self.network.open] = copy.deepcopy(self.network.state_dict())
         elif self.alarms == 2:
-            limit = max(RETREAT * max(self.sound), min(self.sound))
+            limit = max(RETREAT[self.network.design.block] * max(self.sound), min(self.sound))
             self.sound = {size: weights for size, weights in self.sound.items() if size <= limit}
             self.network.open = max(self.sound)
             self.network.load_state_dict(self.sound[self.network.open])
