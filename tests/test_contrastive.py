@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 import torch
+from sklearn.datasets import load_digits
 from sklearn.neighbors import KNeighborsClassifier
 
 from unspeck import ContrastiveEncoder
 from unspeck.corruption import salt_and_pepper
-from unspeck.learning.contrast import Augmentation, contrastive_loss, mutual_neighbours, warp
+from unspeck.learning.contrast import Augmentation, contrastive_loss, mutual_neighbours, resemble_mirror_images, warp
 from unspeck.learning.lighting import even_out, is_unevenly_lit
 
 STILL = Augmentation(rotation=0, zoom=0, shift=0, flip=False)
@@ -70,6 +71,12 @@ def test_uneven_lighting_is_noticed_and_divided_out():
     uneven = [is_unevenly_lit(torch.tensor(X[:, None], dtype=torch.float32)) for X in (lit, things[y], dots)]
     assert uneven == [True, False, False]
     assert (y[mutual_neighbours(even_out(torch.tensor(lit[:, None])))] == y[:, None]).all()
+
+
+def test_flips_are_chosen_for_nearly_symmetric_things_and_not_for_digits():
+    digits = torch.tensor(load_digits().images[:600, None])
+    assert not resemble_mirror_images(digits)
+    assert resemble_mirror_images(digits + 0.5 * digits.flip(3))
 
 
 def test_mirror_images_get_the_same_features_if_flips_are_allowed():

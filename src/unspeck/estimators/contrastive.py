@@ -21,7 +21,7 @@ from unspeck.estimators.model import Arrays, Facts
 from unspeck.estimators.survey import SURVEY_VALUES
 from unspeck.estimators.trained import TrainedModel, set_weights, weights_of
 from unspeck.learning.autoencoders import initialise
-from unspeck.learning.contrast import Augmentation, ContrastiveObjective, Embedder, warp
+from unspeck.learning.contrast import Augmentation, ContrastiveObjective, Embedder, resemble_mirror_images, warp
 from unspeck.learning.lighting import even_out, is_unevenly_lit
 from unspeck.learning.patches import shuffled
 from unspeck.learning.soap import Tuning
@@ -47,14 +47,15 @@ class ContrastiveEncoder(TrainedModel, Encoder):
     n_components, width : the number of features, and the size of the first layer.
     resolution : larger pictures are shrunk to about this many pixels a side.
     rotation, zoom, shift : the most that a view changes: in degrees, and the others as shares.
-    flip : whether a mirror image counts as the same thing.
+    flip : whether a mirror image counts as the same thing. "auto" says so where pictures resemble their own
+        mirror images, as objects and faces do, and digits do not.
     even_lighting : whether to divide out the lighting first. "auto" does so where it varies much between pictures.
     temperature : the contrastive loss's. "auto" falls from 0.3 with no labels to 0.1 with all.
     cleaning_steps : the cleaner's `max_iter`.
     max_iter, batch_size, learning_rate, max_seconds, device, random_state : see `TrainedModel`.
         A batch counts pairs. `max_seconds` caps the cleaner's training and the encoder's, each.
 
-    `cleaner_` is the fitted `MixtureAutoencoder`. What "auto" chose is in `even_lighting_` and `temperature_`.
+    `cleaner_` is the fitted `MixtureAutoencoder`. What "auto" chose is in `flip_`, `even_lighting_` and `temperature_`.
     """
 
     supervised: bool = False
@@ -64,14 +65,14 @@ class ContrastiveEncoder(TrainedModel, Encoder):
     rotation: float = 8.0
     zoom: float = 0.15
     shift: float = 0.06
-    flip: bool = False
+    flip: bool | str = "auto"
     even_lighting: bool | str = "auto"
     temperature: float | str = "auto"
     cleaning_steps: int | str = "auto"
     learning_rate: float = 0.01
 
     SEMI_SUPERVISED = True
-    RECORD = (*TrainedModel.RECORD, "even_lighting_", "temperature_")
+    RECORD = (*TrainedModel.RECORD, "flip_", "even_lighting_", "temperature_")
 
     @property
     def needs_labels(self) -> bool:
@@ -84,12 +85,12 @@ class ContrastiveEncoder(TrainedModel, Encoder):
     def features(self, block: NDArray) -> NDArray:
         pictures = self._shrunk(self.cleaner_.set_params(device=self.device).repair([block])[0].data)
         with self._on_device(self.embedder_) as device:
-            return self.embedder_.embed(self._standard(self._lit(pictures)).to(device), self.flip)
+            return self.embedder_.embed(self._standard(self._lit(pictures)).to(device), self.flip_)
 
     def check_options(self) -> None:
         super().check_options()
         check_flag("supervised", self.supervised)
-        check_flag("flip", self.flip)
+        check_flag("flip", self.flip, also=("auto",))
         check_flag("even_lighting", self.even_lighting, also=("auto",))
         check_number("n_components", self.n_components, 1, 4096, whole=True)
         check_number("width", self.width, 1, 256, whole=True)
@@ -166,7 +167,9 @@ class ContrastiveEncoder(TrainedModel, Encoder):
         schedule = Schedule(self.max_iter_, self.learning_rate, -np.inf, self.max_seconds, self.verbose, TUNING)
         auto = 0.1 + 0.2 * float(np.mean(labels == UNKNOWN))
         self.temperature_ = auto if self.temperature == "auto" else float(self.temperature)
-        augmentation = Augmentation(*(getattr(self, name) for name in Augmentation._fields))
+        few = pictures[:: 1 + len(pictures) // 2048]
+        self.flip_ = resemble_mirror_images(few) if self.flip == "auto" else bool(self.flip)
+        augmentation = Augmentation(self.rotation, self.zoom, self.shift, self.flip_)
         with self._on_device(network) as device:
             pictures, order = pictures.to(device), shuffled(len(pictures), self.batch_size_, generator)
             view = partial(warp, most=augmentation, generator=generator)

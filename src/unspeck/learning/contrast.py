@@ -17,7 +17,8 @@ from unspeck.learning.autoencoders import Layer
 from unspeck.learning.devices import has_bfloat16
 from unspeck.maths.graphs import UNKNOWN, neighbours, unit_rows
 
-PARTNERS = 3
+PARTNERS = 2
+MIRROR_RANK = 0.06  # objects, faces and photographs gave 0.03 or less, and digits 0.13
 LARGEST_SEARCH = 2**14  # a larger collection is dealt into parts, so that the search does not grow as its square
 
 
@@ -68,6 +69,17 @@ def warp(pictures: Tensor, most: Augmentation, generator: torch.Generator) -> Te
     return functional.grid_sample(pictures, grid, padding_mode="border", align_corners=False)
 
 
+def directions(pictures: Tensor, centre: Tensor) -> NDArray:
+    return unit_rows((pictures - centre).flatten(1).cpu().numpy())
+
+
+def resemble_mirror_images(pictures: Tensor) -> bool:
+    """Whether few others lie nearer to the usual picture than its own mirror image, so that flips lose little."""
+    own, mirrored = (directions(each, pictures.mean(0)) for each in (pictures, pictures.flip(3)))
+    nearer = own @ own.T > (own * mirrored).sum(axis=1, keepdims=True)
+    return bool(pictures.shape[2] > 1 and np.median(nearer.mean(axis=1)) < MIRROR_RANK)
+
+
 def contrastive_loss(features: Tensor, groups: Tensor, temperature: float) -> Tensor:
     """How unlikely it is that a view picks out the others of its group. Every group has at least two."""
     others = ~torch.eye(len(features), dtype=torch.bool, device=features.device)
@@ -80,7 +92,7 @@ def contrastive_loss(features: Tensor, groups: Tensor, temperature: float) -> Te
 def mutual_neighbours(pictures: Tensor) -> NDArray[np.intp]:
     """Each picture's row holds itself, and then its nearest others, or itself again where one does not return that."""
     everyone, parts = np.arange(len(pictures)), math.ceil(len(pictures) / LARGEST_SEARCH)
-    points = unit_rows((pictures - pictures.mean(0)).flatten(1).cpu().numpy())
+    points = directions(pictures, pictures.mean(0))
     near = neighbours(points, everyone % parts, PARTNERS).indices.reshape(len(pictures), -1)
     mutual = (near[near] == everyone[:, None, None]).any(axis=2)
     return np.column_stack([everyone, np.where(mutual, near, everyone[:, None])])

@@ -14,7 +14,9 @@ from unspeck.learning.autoencoders import Autoencoder
 from unspeck.learning.devices import has_bfloat16
 from unspeck.maths.proximal import shrink_groups, soft_threshold
 
-WARM_UP_SHARE, SHORTEST_WARM_UP = 0.05, 200
+# By block. In mostly empty pictures, the ratio takes for corruption whatever a small code cannot yet draw.
+WARM_UP_SHARE = {8: 0.05, 16: 0.5}
+SHORTEST_WARM_UP = 200
 CEILING = 1.5
 STEPS_PER_CEILING = 25
 FEWEST_FOR_BFLOAT16 = 512  # inputs of a dense network. With fewer it gains no time.
@@ -79,7 +81,7 @@ class RobustObjective:
         if len(self.recent) == STEPS_PER_CEILING:
             self.ceiling = (CEILING * torch.stack(self.recent).median()).clamp_max(self.ceiling)
             self.recent.clear()
-        warm_up = min(max(WARM_UP_SHARE * self.steps, SHORTEST_WARM_UP), self.steps / 2)
+        warm_up = min(max(WARM_UP_SHARE[self.network.design.block] * self.steps, SHORTEST_WARM_UP), self.steps / 2)
         return l1_loss(R) if step < warm_up else l1_over_l2_loss(R, self.ceiling)
 
 
