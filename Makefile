@@ -25,3 +25,4 @@ benchmark: install
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[benchmarks]"
 	$(BIN)/python benchmarks/peers.py
 	$(BIN)/python benchmarks/commands.py
+	$(BIN)/python benchmarks/solvers.py

@@ -17,7 +17,7 @@ from unspeck.corruption import salt_and_pepper
 from unspeck.data import packing
 from unspeck.learning import objectives
 from unspeck.learning.autoencoders import Autoencoder, Design, Layer, initialise
-from unspeck.learning.growth import Errors, Growth, estimate_errors
+from unspeck.learning.growth import Errors, Growth, Watch, estimate_errors
 from unspeck.metrics import psnr
 
 
@@ -161,7 +161,7 @@ def test_errors_are_estimated_without_clean_data(copied):
 @pytest.mark.parametrize(("cliff", "least", "most"), [(np.inf, 40, 40), (20, 12, 20)])
 def test_the_code_grows_until_copying_sets_in(cliff, least, most):
     network = random_network("convolutional", 1, code=40)
-    growth = Growth(network, float, 2000, lambda: Errors(*[1 / network.open + (network.open > cliff)] * 2))
+    growth = Growth(network, float, 2000, lambda: Errors(*[1 / network.open + (network.open > cliff)] * 2), Watch())
     for step in range(2000):
         growth(step)
     assert least <= network.open <= most

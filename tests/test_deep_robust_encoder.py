@@ -137,7 +137,7 @@ def test_units_do_not_matter(digits):
 def test_the_ablations_differ_in_their_dictionary(digits):
     X, plain = digits[0][:200], {"graph_weight": 0, "locality_neighbors": 0, "cutoff": None}
     np.testing.assert_allclose(DeepRobustEncoder(**plain, rank_weight=None).fit(X).dictionary_, X, atol=1e-4)
-    D = DeepRobustEncoder(**plain, rank_weight=20).fit(X).dictionary_
+    D = DeepRobustEncoder(**plain, rank_weight=10).fit(X).dictionary_
     assert 0 < np.linalg.matrix_rank(D - D.mean(axis=0), 1e-3) < 30
 
 

@@ -108,7 +108,8 @@ def test_a_saved_model_gives_the_same_and_missing_values_do_not_spread(method, p
     X.flags.writeable = False
     model = brief(method).fit(X, pictures[1])
     unspeck.save(model, tmp_path / "model")
-    assert np.isfinite(features := model.features(X[..., None])).all()
+    features = model.features(X[..., None])
+    assert np.isfinite(features).all()
     np.testing.assert_array_equal(unspeck.load(tmp_path / "model").features(X[..., None]), features)
 
 
@@ -132,7 +133,7 @@ def test_a_file_may_label_some_samples(classes, tmp_path):
 @pytest.mark.parametrize(
     "content",
     [
-        "a/1.png,sea bird\nstack.tif#1,7\nstack.tif,\n".encode(),
+        b"a/1.png,sea bird\nstack.tif#1,7\nstack.tif,\n",
         'Survey;;\r\n\r\nname;label;\r\n"a\\1.png"; sea bird ;\r\n./stack.tif#1;7;\r\n'.encode("utf-8-sig"),
         "name\tlabel\na/1.png\tsea bird\nstack.tif#1\t7\nstack.tif#0\t-1".encode("utf-16"),
     ],

@@ -48,6 +48,14 @@ def test_the_noise_edge_of_a_square_matrix_is_four_over_root_three():
     assert noise_edge(100, 100) == pytest.approx(10 * 4 / np.sqrt(3))
 
 
+@pytest.mark.parametrize("dark", [4, 6])
+def test_fences_spare_what_rarely_lit_columns_show(dark):
+    X = np.random.default_rng(0).random((100, 10)) * ([0] * dark + [0.001] * 2 + [1] * (8 - dark))
+    X[0] = 1
+    lower, _, upper = fences(X, 20)
+    np.testing.assert_array_equal(X.clip(lower, upper), X)
+
+
 @pytest.mark.parametrize("shape", [(300, 40), (40, 300), (100, 100)])
 def test_the_rank_above_noise(shape):
     rng = np.random.default_rng(0)

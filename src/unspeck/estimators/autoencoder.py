@@ -23,7 +23,7 @@ from unspeck.estimators.reconstructing import ReconstructingCleaner
 from unspeck.estimators.survey import FENCE_REACH, Survey, block_for, code_for_rows, survey_pictures, survey_rows
 from unspeck.estimators.trained import TrainedModel, set_weights, weights_of
 from unspeck.learning.autoencoders import BLOCKS, HALO, NETWORKS, Autoencoder, Design, check_size, initialise
-from unspeck.learning.growth import Growth, estimate_errors
+from unspeck.learning.growth import WATCHES, Growth, Watch, estimate_errors
 from unspeck.learning.patches import PATCH, batches
 from unspeck.learning.soap import ADAM, Tuning
 from unspeck.learning.training import Schedule, train
@@ -47,7 +47,7 @@ class AutoencoderCleaner(TrainedModel, ReconstructingCleaner, InductiveCleaner):
     network : "convolutional", which takes pictures of any size; "dense", "linear", "shallow" or "tied", which read a
         sample as one row; or "auto".
     n_components : the size of the code, which the convolutional network has for each 8 x 8 block (16 x 16 where
-        most of the area is empty). Too large a code copies corruption, and too small a one blurs. "auto" follows the data.
+        most of the area is empty). Too large a code copies corruption, and too small a one blurs.
     width : the hidden size. The convolutional network doubles it at each stage.
     optimizer : "soap" or "adam".
 
@@ -110,6 +110,10 @@ class AutoencoderCleaner(TrainedModel, ReconstructingCleaner, InductiveCleaner):
     @property
     def _is_robust(self) -> bool:
         return True
+
+    @property
+    def _watch(self) -> Watch:
+        return WATCHES[self.autoencoder_.design.block]
 
     def _forward(self, frames: Tensor) -> Tensor:
         return self.autoencoder_(frames)
@@ -174,8 +178,8 @@ class AutoencoderCleaner(TrainedModel, ReconstructingCleaner, InductiveCleaner):
             if network.pictorial:
                 probes = next(batches(crops, PROBES, True, generator))
                 dice = torch.rand(probes.shape, generator=generator).to(device)
-                measure = partial(estimate_errors, self._forward, probes, dice)
-                objective = Growth(network, objective, self.max_iter_, measure if self.n_components == "auto" else None)
+                measure = partial(estimate_errors, self._forward, probes, dice) if self.n_components == "auto" else None
+                objective = Growth(network, objective, self.max_iter_, measure, self._watch)
             steps, self.loss_curve_ = train(network, objective, schedule)
         self.autoencoder_ = network.pruned() if network.pictorial else network
         return steps

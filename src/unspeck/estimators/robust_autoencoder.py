@@ -7,7 +7,8 @@ from torch import Tensor
 
 from unspeck.estimators.autoencoder import AutoencoderCleaner, Objective
 from unspeck.estimators.inputs import check_word
-from unspeck.learning.objectives import RobustObjective
+from unspeck.learning.growth import Watch
+from unspeck.learning.objectives import WARM_UP_SHARE, RobustObjective
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -38,6 +39,13 @@ class RobustAutoencoder(AutoencoderCleaner):
     @property
     def _is_robust(self) -> bool:
         return self.loss != "l2"
+
+    @property
+    def _watch(self) -> Watch:
+        """After a long warm-up, the ratio hardly rewards copying, and its own errors would raise alarms."""
+        if self.loss == "l1/l2" and self.autoencoder_.design.block == 16:
+            return Watch(until=WARM_UP_SHARE[16])
+        return super()._watch
 
     def _objective(self, crops: Tensor, generator: torch.Generator) -> Objective:
         batches = self._batches(crops, generator)

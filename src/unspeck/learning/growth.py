@@ -21,7 +21,15 @@ PLANTED_RATE = 0.03
 # Not to the same place: a network may copy some places in a block, and then shows no outliers there.
 MOVE = (1, 1, 3), (0, 1, 2)
 TOLERANCE = 0.25  # both estimates must rise by this share of the error for an alarm
-RETREAT = {8: 0.8, 16: 0.45}  # by block. The larger trains twice as long, and so learns more copying after the alarm.
+
+
+class Watch(NamedTuple):
+    retreat: float = 0.8  # the share of the last sound code that is kept after an alarm
+    until: float = 1.0  # the share of training in which errors are checked
+
+
+# By block. The larger trains twice as long, and so learns more copying after the alarm.
+WATCHES = {8: Watch(), 16: Watch(retreat=0.45)}
 
 
 class Errors(NamedTuple):
@@ -50,9 +58,15 @@ class Growth:
     """Wraps an objective. With no `measure`, the whole code opens on schedule."""
 
     def __init__(
-        self, network: Autoencoder, objective: Callable[[int], Tensor], steps: int, measure: Callable[[], Errors] | None
+        self,
+        network: Autoencoder,
+        objective: Callable[[int], Tensor],
+        steps: int,
+        measure: Callable[[], Errors] | None,
+        watch: Watch,
     ) -> None:
         self.network, self.objective, self.steps, self.measure = network, objective, steps, measure
+        self.watch = watch
         self.first = min(max(FIRST_SHARE * network.design.code, 3), network.design.code)
         self.progress, self.pace, self.alarms = 0.0, 1 / ((END - START) * steps), 0
         self.best = Errors(math.inf, math.inf)
@@ -65,7 +79,8 @@ class Growth:
             # Slowly at first, when one channel is a large share of the code.
             more = (self.network.design.code - self.first) * self.pace * 1.5 * min(self.progress, 1) ** 0.5
             self.network.open = min(self.network.open + more, self.network.design.code)
-        if self.measure and step >= START * self.steps and (step + 1) % max(self.steps // CHECKS, 25) == 0:
+        due = (step + 1) % max(self.steps // CHECKS, 25) == 0
+        if self.measure and due and START * self.steps <= step < self.watch.until * self.steps:
             self.check(self.measure())
         return self.objective(step)
 
@@ -76,7 +91,7 @@ class Growth:
         if not worse:
             self.sound[self.network.open] = copy.deepcopy(self.network.state_dict())
         elif self.alarms == 2:
-            limit = max(RETREAT[self.network.design.block] * max(self.sound), min(self.sound))
+            limit = max(self.watch.retreat * max(self.sound), min(self.sound))
             self.sound = {size: weights for size, weights in self.sound.items() if size <= limit}
             self.network.open = max(self.sound)
             self.network.load_state_dict(self.sound[self.network.open])

@@ -27,11 +27,11 @@ def column_quantiles(X: NDArray, shares: list[float]) -> NDArray:
 def fences(X: NDArray, reach: float, fewest_rows: int = 64) -> tuple[NDArray, NDArray, NDArray]:
     """Each column's lower fence, median and upper fence, `reach` interquartile ranges apart.
 
-    A column that hardly varies borrows the typical range, and where most columns are like that there are no fences.
+    A column that hardly varies borrows the mean range, and where most columns are like that there are no fences.
+    The median range would be too small where many columns are mostly dark, and would cut off what they do show.
     """
     low, centre, high = np.nan_to_num(column_quantiles(spaced(X, 2**17, fewest_rows), [0.25, 0.5, 0.75]))
-    spread = np.maximum(high - low, np.median(high - low))
-    spread = np.where(spread > 0, spread, np.inf)
+    spread = np.maximum(high - low, np.mean(high - low) if np.median(high - low) > 0 else np.inf)
     return centre - reach * spread, centre, centre + reach * spread
 
 
