@@ -39,6 +39,7 @@ def tables(records: list[Record]) -> list[str]:
 
     rows = arrange(records)
     fewer = sorted({(cell["title"], cell["pictures"]) for cell in records if cell["pictures"] < cell["given"]})
+    sampled = sorted({(cell["title"], cell["scored"]) for cell in records if cell["scored"] < cell["pictures"]})
     return [
         *markdown("PSNR in dB (paper)", rows, beside("psnr", 0)),
         *markdown("SSIM (paper)", rows, beside("ssim", 1)),
@@ -46,6 +47,7 @@ def tables(records: list[Record]) -> list[str]:
             "Processor seconds: fit / all", rows, lambda cell: f"{cell['fit_seconds']:.0f} / {cell['seconds']:.0f}"
         ),
         *(f"{title} was given {count:,} pictures, fewer than in the paper." for title, count in fewer),
+        *(f"{title}: of the given pictures, the first {count:,} are scored." for title, count in sampled),
     ]
 
 

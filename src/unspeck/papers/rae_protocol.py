@@ -24,6 +24,7 @@ TRIAL_PICTURES = 200
 TRIAL_STEPS = 400
 QUICK_STEPS = 400
 RUN_VALUES = 2**23
+MOST_SCORED = {"mixture": 10_000}  # of the given pictures. Cleaning them all would take several times the fit.
 
 Settings = dict[str, Any]
 Restore = Callable[[NDArray], NDArray]
@@ -83,20 +84,23 @@ def prepare(method: str, settings: Settings, noisy: NDArray) -> Restore:
     return model.transform if method == "mixture" else model.reconstruct
 
 
-def search(column: Column, noisy: NDArray, clean: NDArray) -> Settings:
-    few, truth = noisy[:TRIAL_PICTURES], clean[:TRIAL_PICTURES]
+def search(column: Column, noisy: NDArray, clean: NDArray) -> list[Settings]:
+    """The finalists. A short trial favours settings that learn fast, so a network's defaults also get a full fit."""
     trains = column.method not in ("nrpca", "filter")
 
     @cache
     def trial(settings: frozenset) -> float:
         short = dict(settings) | ({"max_iter": TRIAL_STEPS} if trains else {})
-        restore = prepare(column.method, short, noisy if trains else few)
-        return finite_psnr(restore(few).clip(0, 255), truth, data_range=255)
+        return trial_psnr(prepare(column.method, short, noisy if trains else noisy[:TRIAL_PICTURES]), noisy, clean)
 
     best = column.settings
     for name, values in column.candidates:
         best = max((best | {name: value} for value in values), key=lambda settings: trial(frozenset(settings.items())))
-    return best
+    return [best, column.settings] if trains and column.candidates else [best]
+
+
+def trial_psnr(restore: Restore, noisy: NDArray, clean: NDArray) -> float:
+    return finite_psnr(restore(noisy[:TRIAL_PICTURES]).clip(0, 255), clean[:TRIAL_PICTURES], data_range=255)
 
 
 def finite_psnr(output: NDArray, clean: NDArray, *, data_range: float) -> float:
@@ -121,12 +125,16 @@ def measure(column: Column, images: Images, percent: int, whole_pixels: bool, se
     corrupt = partial(salt_and_pepper, rate=percent / 100, whole_pixels=whole_pixels and clean.ndim == 4)
     noisy = corrupt(images.train, random_state=np.random.default_rng([seed, 0]))[: len(clean)]
     started = time.process_time()
-    settings = search(column, noisy, clean)
-    searched = time.process_time()
-    restore = prepare(column.method, settings | {"verbose": verbose, "random_state": seed}, noisy)
-    result = {"settings": settings, "pictures": len(clean), "search_seconds": searched - started}
-    result["fit_seconds"] = time.process_time() - searched
-    result["given"] = score(restore, noisy, clean, whole=column.method == "nrpca")
+
+    def fit(settings: Settings) -> tuple[Restore, dict[str, Any]]:
+        before = time.process_time()
+        restore = prepare(column.method, settings | {"verbose": verbose, "random_state": seed}, noisy)
+        return restore, {"settings": settings, "pictures": len(clean), "fit_seconds": time.process_time() - before}
+
+    restore, result = max(map(fit, search(column, noisy, clean)), key=lambda pair: trial_psnr(pair[0], noisy, clean))
+    scored = slice(MOST_SCORED.get(column.method))
+    result["scored"] = len(clean[scored])
+    result["given"] = score(restore, noisy[scored], clean[scored], whole=column.method == "nrpca")
     if column.serves_unseen:
         unseen = corrupt(images.test, random_state=np.random.default_rng([seed, 1]))
         result["unseen"] = score(restore, unseen, images.test, whole=False)
