@@ -136,6 +136,7 @@ def test_a_file_may_label_some_samples(classes, tmp_path):
         b"a/1.png,sea bird\nstack.tif#1,7\nstack.tif,\n",
         'Survey;;\r\n\r\nname;label;\r\n"a\\1.png"; sea bird ;\r\n./stack.tif#1;7;\r\n'.encode("utf-8-sig"),
         "name\tlabel\na/1.png\tsea bird\nstack.tif#1\t7\nstack.tif#0\t-1".encode("utf-16"),
+        ",note,Class,file\n,猫 😀,sea\xa0bird,a/1.png\n,,7,stack.tif#1\n".encode(),
     ],
 )
 def test_labels_are_read_as_people_save_them(content, tmp_path):

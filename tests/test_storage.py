@@ -9,6 +9,10 @@ import pytest
 import safetensors.numpy
 
 from unspeck import InputError, MixtureAutoencoder, OutputError, clean_images, load, save
+from unspeck.estimators.encoder import Learner
+from unspeck.models.methods import METHODS
+
+STORED = Path(__file__).parent / "stored"
 
 
 def test_a_loaded_model_gives_identical_results(colour, colour_model, tmp_path):
@@ -62,8 +66,15 @@ def test_other_files_are_refused(model_file, grey_model, tmp_path):
 
 def test_a_format_1_file_still_gives_the_same_output():
     """Users keep their models. Never make these two files again: a change that breaks them needs a migration."""
-    folder = Path(__file__).parent / "stored"
-    with np.load(folder / "format-1.npz") as stored:
-        result = clean_images(stored["given"], model=load(folder / "format-1.safetensors"))
+    with np.load(STORED / "format-1.npz") as stored:
+        result = clean_images(stored["given"], model=load(STORED / "format-1.safetensors"))
         np.testing.assert_array_equal(result.mask, stored["mask"])
         np.testing.assert_allclose(result.data, stored["data"], atol=1)
+
+
+@pytest.mark.parametrize("name", [*list(METHODS)[1:], "rae-16"])
+def test_format_1_files_of_the_other_methods_still_give_the_same_output(name):
+    model, stored = load(STORED / f"format-1-{name}.safetensors"), np.load(STORED / "format-1-methods.npz")
+    X = stored["given"]
+    found = model.features(X[..., None]) if isinstance(model, Learner) else clean_images(X, model=model).score
+    np.testing.assert_allclose(found, stored[name], atol=2e-3)

@@ -4,6 +4,7 @@ import csv
 import io
 import unicodedata
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 
 import charset_normalizer
@@ -13,6 +14,9 @@ from unspeck.io.discovery import format_of
 from unspeck.io.image_file import reading
 
 MAX_BYTES = 2**28
+MAX_COLUMNS = 256
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # among all others, a short UTF-8 file is often mistaken
+HEADINGS = ("label", "labels", "class", "view")
 DELIMITERS = ",;\t "
 UNKNOWN = ("", "-1")
 Labels = list[str | None]
@@ -34,34 +38,49 @@ def labels_from_folders(names: Sequence[str]) -> Labels:
     return [name.partition("/")[0] if "/" in name else None for name in names]
 
 
-def read_rows(path: Path, known: set[str]) -> list[list[str]]:
-    """The rows that hold something, split at whichever delimiter brings out most of the `known` names."""
+def read_columns(path: Path, known: set[str]) -> list[tuple[str, ...]]:
+    """The table, split at whichever delimiter brings out most of the `known` names. Their column comes first."""
     with reading(path):
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is over the limit of {MAX_BYTES:,} bytes. Give a table of names and labels.")
-        decoded = charset_normalizer.from_path(path).best()
+        decoded = charset_normalizer.from_path(path, cp_isolation=ENCODINGS, threshold=1).best()
         if decoded is None:
-            raise InputError(f"{path} is not text. Save the labels as CSV.")
+            raise InputError(f"{path} is not text. Save the labels as CSV, in UTF-8.")
 
-        def split(delimiter: str) -> list[list[str]]:
+        def matches(column: tuple[str, ...]) -> int:
+            return sum(plain(cell) in known for cell in column)
+
+        def split(delimiter: str) -> list[tuple[str, ...]]:
             rows = csv.reader(io.StringIO(str(decoded), newline=None), delimiter=delimiter, skipinitialspace=True)
-            return [cells for cells in ([cell.strip() for cell in row] for row in rows) if any(cells)]
+            cells = ([cell.strip() for cell in row[:MAX_COLUMNS]] for row in rows)
+            columns = filter(any, zip_longest(*filter(any, cells), fillvalue=""))
+            return sorted(columns, key=matches, reverse=True)
 
-        return max(map(split, DELIMITERS), key=lambda rows: sum(plain(row[0]) in known for row in rows if row[1:]))
+        return max(map(split, DELIMITERS), key=lambda columns: matches(columns[0]) if columns[1:] else 0)
+
+
+def names_and_labels(path: Path, known: set[str]) -> list[tuple[str, str]]:
+    """The rows below the heading. The labels are the only other column, or the one whose heading says so."""
+    names, *others = read_columns(path, known) or [()]
+    is_name = (plain(name) in known or format_of(Path(file_of(name))) for name in names)
+    first = next((row for row, found in enumerate(is_name) if found), len(names))
+    others = [column for column in others if any(column[first:])]
+    headed = [column for column in others if first and column[first - 1].lower() in HEADINGS]
+    if len(others := headed or others) > 1:
+        raise InputError(f"{path} has more than two columns. Head the one with the labels `label`, or keep only that.")
+    return list(zip(names[first:], others[0][first:], strict=True)) if others else []
 
 
 def labels_from_file(path: Path, names: Sequence[str]) -> Labels:
-    """From rows of a name and a label, under any heading. A file's label serves all its frames."""
+    """From rows of a name and a label. A file's label serves all its frames."""
     spellings = [(plain(name), plain(file_of(name))) for name in names]
     known = {name for pair in spellings for name in pair}
     given: dict[str, str] = {}
-    for name, *rest in read_rows(path, known):
-        if (key := plain(name)) not in known:
-            if given or format_of(Path(file_of(key))):
-                raise InputError(f"{path} names {name!r}, which is not in the input. Write names like {names[0]!r}.")
-        elif any(rest[1:]):
-            raise InputError(f"{path} has more than two columns for {name!r}. Keep only the name and the label.")
-        elif given.setdefault(key, "".join(rest)) != "".join(rest):
+    for name, text in names_and_labels(path, known):
+        label = " ".join(unicodedata.normalize("NFC", text).split())
+        if plain(name) not in known:
+            raise InputError(f"{path} names {name!r}, which is not in the input. Write names like {names[0]!r}.")
+        if given.setdefault(plain(name), label) != label:
             raise InputError(f"{path} gives {name!r} two different labels. Keep one.")
     labels = [given.get(own, given.get(file, "")) for own, file in spellings]
     if all(label in UNKNOWN for label in labels):
