@@ -20,6 +20,7 @@ CHECKS = 50
 PLANTED_RATE = 0.03
 # Not to the same place: a network may copy some places in a block, and then shows no outliers there.
 MOVE = (1, 1, 3), (0, 1, 2)
+UNWATCHED = 0.7  # the retreat if the watch ends while the code still grows
 TOLERANCE = 0.25  # both estimates must rise by this share of the error for an alarm
 
 
@@ -82,6 +83,8 @@ class Growth:
         due = (step + 1) % max(self.steps // CHECKS, 25) == 0
         if self.measure and due and START * self.steps <= step < self.watch.until * self.steps:
             self.check(self.measure())
+        if self.pace and self.sound and step >= self.watch.until * self.steps:
+            self.retreat(UNWATCHED)
         return self.objective(step)
 
     def check(self, errors: Errors) -> None:
@@ -91,8 +94,12 @@ class Growth:
         if not worse:
             self.sound[self.network.open] = copy.deepcopy(self.network.state_dict())
         elif self.alarms == 2:
-            limit = max(self.watch.retreat * max(self.sound), min(self.sound))
-            self.sound = {size: weights for size, weights in self.sound.items() if size <= limit}
-            self.network.open = max(self.sound)
-            self.network.load_state_dict(self.sound[self.network.open])
-            self.best, self.pace, self.alarms = Errors(math.inf, math.inf), 0, 0
+            self.retreat(self.watch.retreat)
+
+    def retreat(self, share: float) -> None:
+        """End the growth, and go back to the weights at this share of the last sound code."""
+        limit = max(share * max(self.sound), min(self.sound))
+        self.sound = {size: weights for size, weights in self.sound.items() if size <= limit}
+        self.network.open = max(self.sound)
+        self.network.load_state_dict(self.sound[self.network.open])
+        self.best, self.pace, self.alarms = Errors(math.inf, math.inf), 0, 0

@@ -16,12 +16,12 @@ from unspeck.corruption import salt_and_pepper
 from unspeck.maths.chunks import chunks
 from unspeck.metrics import psnr_of_each, ssim
 from unspeck.models.methods import new_model
-from unspeck.papers.datasets import Images
+from unspeck.papers.datasets import CIFAR_VALUES, Images
 from unspeck.papers.filters import fill_extremes, switching_median
 
 EXAMPLES = 3
 TRIAL_PICTURES = 200
-TRIAL_STEPS = 400
+TRIAL_STEPS = 400  # on CIFAR. Smaller pictures get as many more as they are cheaper.
 QUICK_STEPS = 400
 RUN_VALUES = 2**23
 MOST_SCORED = {"mixture": 10_000}  # of the given pictures. Cleaning them all would take several times the fit.
@@ -87,10 +87,11 @@ def prepare(method: str, settings: Settings, noisy: NDArray) -> Restore:
 def search(column: Column, noisy: NDArray, clean: NDArray) -> list[Settings]:
     """The finalists. A short trial favours settings that learn fast, so a network's defaults also get a full fit."""
     trains = column.method not in ("nrpca", "filter")
+    steps = TRIAL_STEPS if column.settings == BACKBONE else max(TRIAL_STEPS * CIFAR_VALUES // clean[0].size, 1)
 
     @cache
     def trial(settings: frozenset) -> float:
-        short = dict(settings) | ({"max_iter": TRIAL_STEPS} if trains else {})
+        short = dict(settings) | ({"max_iter": steps} if trains else {})
         return trial_psnr(prepare(column.method, short, noisy if trains else noisy[:TRIAL_PICTURES]), noisy, clean)
 
     best = column.settings
