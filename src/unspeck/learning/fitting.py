@@ -98,7 +98,7 @@ class MixtureObjective:
         chance = screen(canvas, law, blobs=True)
         canvas.suspects = law.suspects(slice(None), canvas.values, chance)
         law.crowding[:] = measure_crowding(canvas, pixels[: 500_000 // len(canvas.values)])
-        self.plain_hits = (chance > PLAIN_HIT).any(0) & law.clusters
+        self.plain_hits = (chance > PLAIN_HIT).any(0) & law.has_skirts
         if not law.clusters:
             canvas.suspects = law.suspects(slice(None), canvas.values, screen(canvas, law, blobs=False))
         self.batches.favour_contrast(canvas)

@@ -20,7 +20,7 @@ SUSPICION = 0.3  # a value this likely to be corrupt is hidden from its neighbou
 SUSPICION_AT_LIMIT = 0.02  # one salt grain in plain sight spoils a whole window
 BACKGROUND_SHARE = 0.1
 WARY_RATE, WARIEST = 0.2, 10
-WARIEST_OF_CLUSTERS = 20  # a hit's own skirt foretells it, which tempts the network more
+WARIEST_WITH_SKIRTS = 20  # a hit's own skirt foretells it, which tempts the network more
 
 
 def crowd_sizes(suspects: Tensor) -> Tensor:
@@ -143,13 +143,18 @@ class CorruptionLaw(nn.Module):
     def clusters(self) -> bool:
         return bool(self.crowding[-1] > 0)
 
+    @property
+    def has_skirts(self) -> bool:
+        """Whether it is mostly hits that cluster. Stuck values only seem to, beside strokes of the same level."""
+        return self.clusters and bool(self.rates[:, STUCK_LEVELS:].sum() > self.rates[:, :STUCK_LEVELS].sum())
+
     def wariness(self, channels: slice, match: Match) -> Tensor:
         """By how much training overstates the chance of corruption for each matched value.
 
         A heavy tail explains rare hits as well as the law does, and a network would grow one wherever hits
         are commoner than average. Overstating them takes away its gain, so its tails stay light.
         """
-        most = WARIEST_OF_CLUSTERS if self.clusters else WARIEST
+        most = WARIEST_WITH_SKIRTS if self.has_skirts else WARIEST
         factor = (WARY_RATE / self.rates[channels, STUCK_LEVELS:].sum(1, keepdim=True)).clamp(1, most)
         return 1 + (factor - 1) * match.masses[:, 1:].sum(1) / match.mass
 
