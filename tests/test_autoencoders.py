@@ -158,10 +158,18 @@ def test_errors_are_estimated_without_clean_data(copied):
     assert errors.risk - energy == pytest.approx(copied * energy, rel=0.35, abs=1e-6)
 
 
-@pytest.mark.parametrize(("cliff", "least", "most"), [(np.inf, 40, 40), (20, 12, 20)])
-def test_the_code_grows_until_copying_sets_in(cliff, least, most):
+@pytest.mark.parametrize(
+    ("cliff", "watch", "least", "most"),
+    [
+        (np.inf, Watch(), 40, 40),
+        (20, Watch(), 12, 16),
+        (20, Watch(retreat=0.45), 6, 9),
+        (np.inf, Watch(until=0.5), 17, 22),
+    ],
+)
+def test_the_code_grows_until_copying_sets_in_or_the_watch_ends(cliff, watch, least, most):
     network = random_network("convolutional", 1, code=40)
-    growth = Growth(network, float, 2000, lambda: Errors(*[1 / network.open + (network.open > cliff)] * 2), Watch())
+    growth = Growth(network, float, 2000, lambda: Errors(*[1 / network.open + (network.open > cliff)] * 2), watch)
     for step in range(2000):
         growth(step)
     assert least <= network.open <= most
