@@ -25,11 +25,11 @@ from unspeck.estimators.trained import TrainedModel, set_weights, weights_of
 from unspeck.learning.autoencoders import BLOCKS, HALO, NETWORKS, Autoencoder, Design, check_size, initialise
 from unspeck.learning.growth import WATCHES, Growth, Watch, estimate_errors
 from unspeck.learning.patches import PATCH, batches
-from unspeck.learning.soap import ADAM, Tuning
-from unspeck.learning.training import Schedule, train
+from unspeck.learning.soap import ADAM, SPARING
+from unspeck.learning.training import train
 from unspeck.maths.chunks import chunks
 
-OPTIMISERS = {"soap": Tuning(0, steps_per_covariance=4, steps_per_basis=100, most_work=2**25), "adam": ADAM}
+OPTIMISERS = {"soap": SPARING._replace(weight_decay=0), "adam": ADAM}
 PACKING = Packing(planes=1, halo=HALO, grid=max(BLOCKS), size_class=1, batch_values=2**17)
 TRAINING_VALUES = 2**28
 LONGEST_AUTO_ROW = 2**13  # "auto" gives larger pictures the convolutional network
@@ -170,8 +170,7 @@ class AutoencoderCleaner(TrainedModel, ReconstructingCleaner, InductiveCleaner):
         network, generator = self.autoencoder_, torch.Generator().manual_seed(seed)
         initialise(network, generator)
         crops.view(-1, network.design.inputs).clamp_(*network.bounds)
-        tuning = OPTIMISERS[self.optimizer]
-        schedule = Schedule(self.max_iter_, self.learning_rate, -np.inf, self.max_seconds, self.verbose, tuning)
+        schedule = self._full_schedule(OPTIMISERS[self.optimizer])
         with self._on_device(network) as device:
             crops = crops.to(device)
             objective = self._objective(crops, generator)

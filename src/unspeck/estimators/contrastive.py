@@ -24,12 +24,11 @@ from unspeck.learning.autoencoders import initialise
 from unspeck.learning.contrast import Augmentation, ContrastiveObjective, Embedder, resemble_mirror_images, warp
 from unspeck.learning.lighting import even_out, is_unevenly_lit
 from unspeck.learning.patches import shuffled
-from unspeck.learning.soap import Tuning
-from unspeck.learning.training import Schedule, train
+from unspeck.learning.soap import SPARING
+from unspeck.learning.training import train
 from unspeck.maths.graphs import UNKNOWN
 from unspeck.maths.robust import spacing
 
-TUNING = Tuning(0.05, steps_per_covariance=4, steps_per_basis=100, most_work=2**25)
 MAX_VALUES = 2**29  # of all the pictures, once shrunk
 CLEANER = "cleaner."
 
@@ -164,7 +163,7 @@ class ContrastiveEncoder(TrainedModel, Encoder):
         self.embedder_ = network = Embedder(pictures.shape[1], self.width, self.n_components)
         initialise(network, generator)
         self._plan(int(np.clip(30 * len(pictures) ** 0.5, 200, 3000)), 100)
-        schedule = Schedule(self.max_iter_, self.learning_rate, -np.inf, self.max_seconds, self.verbose, TUNING)
+        schedule = self._full_schedule(SPARING)
         auto = 0.1 + 0.2 * float(np.mean(labels == UNKNOWN))
         self.temperature_ = auto if self.temperature == "auto" else float(self.temperature)
         few = pictures[:: 1 + len(pictures) // 2048]

@@ -18,7 +18,7 @@ from unspeck.learning.autoencoders import MAX_WEIGHTS
 from unspeck.learning.patches import shuffled
 from unspeck.learning.soap import ADAM
 from unspeck.learning.stack import Stack, masking_loss
-from unspeck.learning.training import Schedule, train
+from unspeck.learning.training import train
 from unspeck.maths.robust import spaced
 from unspeck.maths.spectra import principal_axes
 
@@ -110,7 +110,7 @@ class DAE(TrainedModel, StackedEncoder):
         generator = torch.Generator().manual_seed(draw_seed(self.random_state))
         self._start(X, generator)
         self._plan(int(np.clip(20 * len(X) ** 0.5, 200, 4000)), 128)
-        schedule = Schedule(self.max_iter_, self.learning_rate, -np.inf, self.max_seconds, self.verbose, ADAM)
+        schedule = self._full_schedule(ADAM)
         with self._on_device(self.stack_) as device:
             rows, order = torch.from_numpy(X).to(device), shuffled(len(X), self.batch_size_, generator)
 

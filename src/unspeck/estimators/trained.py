@@ -12,6 +12,8 @@ from unspeck.data.source import Source
 from unspeck.estimators.inputs import check_number, check_seed
 from unspeck.estimators.model import Arrays, Model
 from unspeck.learning.devices import choose_device
+from unspeck.learning.soap import Tuning
+from unspeck.learning.training import Schedule
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -75,6 +77,10 @@ class TrainedModel(NetworkModel):
         """Settle on these, unless the user has chosen."""
         self.max_iter_ = steps if self.max_iter == "auto" else int(self.max_iter)
         self.batch_size_ = batch_size if self.batch_size == "auto" else int(self.batch_size)
+
+    def _full_schedule(self, tuning: Tuning) -> Schedule:
+        """All the planned steps, with no early stop on convergence."""
+        return Schedule(self.max_iter_, self.learning_rate, -np.inf, self.max_seconds, self.verbose, tuning)
 
 
 def weights_of(module: nn.Module) -> Arrays:

@@ -25,6 +25,8 @@ class Tuning(NamedTuple):
 
 # With nothing rotated, SOAP is Adam.
 ADAM = Tuning(weight_decay=0, variance_decay=0.999, most_work=0)
+# Convolutions have large matrices, which are rotated less often, and the largest not at all.
+SPARING = Tuning(steps_per_covariance=4, steps_per_basis=100, most_work=2**25)
 
 
 def eigenbasis(covariance: Tensor) -> Tensor:
