@@ -57,12 +57,11 @@ def test_packed_tiles_give_what_whole_frames_give(seed, monkeypatch):
     def widen(frames):
         return ndimage.maximum_filter(np.nan_to_num(frames), 9, axes=(1, 2), mode="constant")
 
-    results = packing.map_tiles(
-        lambda batch, real: (widen(batch), batch * real),
-        blocks,
-        Scaling(np.zeros(2), np.ones(2)),
-        packing.Packing(2, 4, 2, 32, 5000),
-    )
+    def on_batch(batch):
+        values = batch.gather(blocks, Scaling(np.zeros(2), np.ones(2)))
+        return widen(values), batch.gather(blocks)
+
+    results = packing.map_tiles(on_batch, blocks, packing.Packing(2, 4, 2, 32, 5000))
     for block, (wide, same) in zip(blocks, results, strict=True):
         np.testing.assert_array_equal(wide, widen(block))
         np.testing.assert_array_equal(same, block)

@@ -14,5 +14,6 @@ from .models.storage import load as load
 from .models.storage import save as save
 from .workflow.arrays import Result as Result
 from .workflow.arrays import clean_images as clean_images
+from .workflow.defects import find_defects as find_defects
 from .workflow.files import clean_files as clean_files
 from .workflow.findings import Summary as Summary

@@ -24,6 +24,7 @@ def refuse_as_output(output: Path, *inputs: Path | None) -> None:
 @click.option("--supervised", is_flag=True, help="Learn from labels: the folders right under INPUT are the classes.")
 @click.option("--labels", type=PATH, help="Learn from the labels in this CSV file of names and labels.")
 @click.option("--views", type=PATH, help="For lrcs: a CSV file of names and views.")
+@options.detector_options
 @options.model_options
 @options.overwrite
 @options.as_json
@@ -52,7 +53,7 @@ def fit(
         raise click.UsageError("This method uses no labels. Choose --method contrastive, dre, srrs or dlrd.")
     if views and given["method"] != "lrcs":
         raise click.UsageError("Only --method lrcs uses --views.")
-    refuse_as_output(output, labels, views)
+    refuse_as_output(output, labels, views, given["defects"])
     found, on_labels = find_images(source), []
     check_targets([output], found, overwrite)
     try:

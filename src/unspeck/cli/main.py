@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from unspeck.cli import verbs
+from unspeck.cli.detector import check, defects
 from unspeck.cli.learn import encode, fit
 from unspeck.cli.reproduce import reproduce
 from unspeck.data.errors import UnspeckError
@@ -26,7 +27,7 @@ class Unspeck(click.Group):
 
 @click.group(
     cls=Unspeck,
-    commands=[verbs.clean, fit, encode, verbs.inspect, verbs.demo, reproduce],
+    commands=[verbs.clean, fit, encode, defects, check, verbs.inspect, verbs.demo, reproduce],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="unspeck")

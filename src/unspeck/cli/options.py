@@ -21,6 +21,7 @@ LEARNERS = ("contrastive", "dre", "dae", "lrr", "latlrr", "lrcs", "srrs", "dlrd"
 quiet = click.option("-q", "--quiet", is_flag=True, help="Show no progress bars.")
 device = click.option("--device", metavar="NAME", help="auto, cpu, cuda or cuda:N.  [default: auto]")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+bayer = click.option("--bayer", is_flag=True, default=None, help="The pictures are raw colour mosaics.")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace earlier results. Inputs are never replaced.")
 
 
@@ -66,16 +67,30 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def detector_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Options of the default cleaner. None is set unless given, so other methods refuse them by name."""
+    for option in (
+        click.option("--occlusions", is_flag=True, default=None, help="Remove large patches too, from like pictures."),
+        bayer,
+        click.option("--defects", type=PATH, help="A map from `unspeck defects`, or any mask of bad pixels."),
+    ):
+        command = option(command)
+    return command
+
+
 def chosen_model(
     saved: Path | None, method: str | None, settings: dict[str, Any], quiet: bool, **named: Any
 ) -> "Model":
     """A new model or a saved one. Only what the user gave is set, so that a saved model keeps its other settings."""
+    from unspeck.io.masks import read_defects
     from unspeck.models.methods import new_model
     from unspeck.models.storage import load
     from unspeck.workflow.arrays import configured
 
     if saved and method:
         raise click.UsageError("A saved model has its own method. Give --model or --method, and not both.")
+    if named.get("defects"):
+        named["defects"] = read_defects(named["defects"])
     model = load(saved) if saved else new_model(method or "mixture")
     chosen = {"verbose": not quiet} | settings | {name: value for name, value in named.items() if value is not None}
     try:

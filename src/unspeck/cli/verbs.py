@@ -27,6 +27,11 @@ def finish(lines: list[str], facts: dict[str, Any], as_json: bool) -> None:
 @click.option("--report", type=PATH, help="Write an HTML report here.")
 @click.option("--sensitivity", type=click.FloatRange(0.01, 0.99), help="Higher replaces more.  [default: 0.5]")
 @click.option("--fill-missing/--keep-missing", default=None, help="What to do with NaN and infinity.  [default: keep]")
+@click.option(
+    "--polarity", type=click.Choice(["both", "bright", "dark"]), help="What may be replaced.  [default: both]"
+)
+@click.option("--protect", type=PATH, help="A mask of values that are never touched.")
+@options.detector_options
 @options.method(options.CLEANERS)
 @options.model_options
 @options.overwrite
@@ -38,6 +43,8 @@ def clean(
     masks: Path | None,
     report: Path | None,
     sensitivity: float | None,
+    protect: Path | None,
+    defects: Path | None,
     overwrite: bool,
     as_json: bool,
     **given: Any,
@@ -50,7 +57,10 @@ def clean(
     model = options.chosen_model(model_path, threshold=threshold, **given)
     if model_path and report and identity(report) == identity(model_path):
         raise click.UsageError(f"{report} is the model, which is never changed. Give the report another name.")
-    summary = clean_files(source, output, model, masks=masks, report=report, overwrite=overwrite)
+    mapped: dict[str, Any] = {"defects": defects} if defects else {}
+    summary = clean_files(
+        source, output, model, masks=masks, report=report, protect=protect, overwrite=overwrite, **mapped
+    )
     written = [str(path) for path in (output, masks, report) if path] if summary.files else []
     finish(summary.lines() + [f"Wrote {', '.join(written)}"] * bool(written), summary.as_json(), as_json)
 

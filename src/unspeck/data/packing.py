@@ -1,7 +1,7 @@
 """Running a function of like-sized frames over frames of any size and number, in batches of bounded size."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,6 @@ from unspeck.data.tiles import Tile, tiles
 TILE = 768
 
 Planes = list[NDArray[np.float32]]
-BatchFunction = Callable[[NDArray[np.float32], NDArray[np.bool_]], Planes]
 
 
 class Packing(NamedTuple):
@@ -26,13 +25,30 @@ class Packing(NamedTuple):
     batch_values: int
 
 
-def map_tiles(function: BatchFunction, blocks: Sequence[NDArray], scaling: Scaling, packing: Packing) -> list[Planes]:
-    """Apply `function` to scaled (n, height, width, channels) batches, and give each block its results.
+class Member(NamedTuple):
+    """One tile of some frames of one block, and their slots in a batch."""
 
-    A smaller tile is padded with NaN, so a `size_class` above 1 suits only a model that treats NaN exactly as it
-    does the edge of a frame. The function's second argument marks the pixels that are not padding.
-    """
-    results = [[np.empty(block.shape, np.float32) for _ in range(packing.planes)] for block in blocks]
+    block: int
+    frames: slice
+    tile: Tile
+    slots: slice
+
+
+class Batch(NamedTuple):
+    shape: tuple[int, ...]
+    members: list[Member]
+
+    def gather(self, blocks: Sequence[NDArray], scaling: Scaling | None = None) -> NDArray:
+        """This batch's part of `blocks`. A smaller tile is padded with NaN if it is of floats, and else with 0."""
+        dtype = blocks[0].dtype if scaling is None else np.dtype(np.float32)
+        batch = np.full(self.shape, np.nan if dtype.kind == "f" else 0, dtype)
+        for block, frames, tile, slots in self.members:
+            part = blocks[block][frames, *tile.outer]
+            batch[slots, : part.shape[1], : part.shape[2]] = part if scaling is None else scaling.apply(part)
+        return batch
+
+
+def batches(blocks: Sequence[NDArray], packing: Packing) -> Iterator[Batch]:
     classes: dict[tuple[int, int], list[tuple[int, Tile, int, int]]] = defaultdict(list)
     for number, block in enumerate(blocks):
         for tile in tiles(block.shape[1], block.shape[2], TILE, packing.halo, packing.grid):
@@ -40,24 +56,30 @@ def map_tiles(function: BatchFunction, blocks: Sequence[NDArray], scaling: Scali
             size_class = -(-height // packing.size_class), -(-width // packing.size_class)
             classes[size_class].append((number, tile, height, width))
 
-    for members in classes.values():
-        shape = (max(member[2] for member in members), max(member[3] for member in members), blocks[0].shape[3])
-        ends = np.cumsum([len(blocks[member[0]]) for member in members])
+    for alike in classes.values():
+        shape = (max(item[2] for item in alike), max(item[3] for item in alike), blocks[0].shape[3])
+        ends = np.cumsum([len(blocks[item[0]]) for item in alike])
         size = max(1, packing.batch_values // int(np.prod(shape)))
         for start in range(0, ends[-1], size):
-            stop = min(start + size, ends[-1])
-            batch = np.full((stop - start, *shape), np.nan, np.float32)
-            real, placed = np.zeros((*batch.shape[:3], 1), bool), []
+            stop, members = min(start + size, ends[-1]), []
             for index in range(ends.searchsorted(start, "right"), ends.searchsorted(stop) + 1):
-                number, tile, height, width = members[index]
+                number, tile = alike[index][:2]
                 begin = ends[index] - len(blocks[number])
                 first, last = max(start, begin), min(stop, ends[index])
-                slots, frames = slice(first - start, last - start), slice(first - begin, last - begin)
-                batch[slots, :height, :width] = scaling.apply(blocks[number][frames, *tile.outer])
-                real[slots, :height, :width] = True
-                placed.append((number, tile, slots, frames))
-            outputs = function(batch, real)
-            for number, tile, slots, frames in placed:
-                for result, output in zip(results[number], outputs, strict=True):
-                    result[frames, *tile.core] = output[slots, *tile.inner]
+                frames, slots = slice(first - begin, last - begin), slice(first - start, last - start)
+                members.append(Member(number, frames, tile, slots))
+            yield Batch((stop - start, *shape), members)
+
+
+def map_tiles(function: Callable[[Batch], Planes], blocks: Sequence[NDArray], packing: Packing) -> list[Planes]:
+    """Apply `function` to each batch of (n, height, width, channels) `blocks`, and give each block its results.
+
+    A `size_class` above 1 suits only a model that treats NaN exactly as it does the edge of a frame.
+    """
+    results = [[np.empty(block.shape, np.float32) for _ in range(packing.planes)] for block in blocks]
+    for batch in batches(blocks, packing):
+        outputs = function(batch)
+        for block, frames, tile, slots in batch.members:
+            for result, output in zip(results[block], outputs, strict=True):
+                result[frames, *tile.core] = output[slots, *tile.inner]
     return results

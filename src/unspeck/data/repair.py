@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from itertools import chain
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,38 +23,57 @@ class Repair:
     mask: NDArray[np.bool_]
     score: NDArray[np.float32]
 
+    def spare(self, protected: NDArray[np.bool_]) -> None:
+        """Undo the repair wherever `protected`, which broadcasts to the block, is set."""
+        np.copyto(self.data, self.given, where=protected)
+        self.mask &= ~protected
+        self.score *= ~protected
+
+
+class Rule(NamedTuple):
+    """Which values are replaced."""
+
+    threshold: float
+    polarity: str = "both"
+
 
 def replace_flagged(
-    given: NDArray, score: NDArray, estimate: NDArray, threshold: float, scaling: Scaling | None = None
+    given: NDArray, score: NDArray, estimate: NDArray, rule: Rule, scaling: Scaling | None = None
 ) -> Repair:
     """Channels of `given` beyond those of `score` are alpha, and are never flagged. `scaling` is the estimate's."""
+    if rule.polarity != "both":
+        colours = given[..., : score.shape[-1]]
+        values = colours if scaling is None else scaling.apply(colours)
+        score = score * ~(
+            np.isfinite(colours) & (values < estimate if rule.polarity == "bright" else values > estimate)
+        )
     if alpha := given.shape[-1] - score.shape[-1]:
         score = np.pad(score, ((0, 0), (0, 0), (0, 0), (0, alpha)))
-    data, mask = given.copy(), score > threshold
+    data, mask = given.copy(), score > rule.threshold
     flagged = np.unravel_index(np.flatnonzero(mask), mask.shape)
     values = estimate[flagged] if scaling is None else scaling.undo(estimate[flagged], flagged[-1])
     data[flagged] = cast(values, given.dtype)
     return Repair(given, data, mask, score)
 
 
-Repairer = Callable[[Sequence[NDArray]], list[Repair]]
+Beyond = tuple[NDArray | None, NDArray | None]  # the frame before some blocks and the frame after, each as a block
+Repairer = Callable[[Sequence[NDArray], Beyond], list[Repair]]
+ALONE = (None, None)
 
 
 def repair_stream(repair: Repairer, blocks: Iterable[tuple[Label, NDArray]]) -> Iterator[tuple[Label, Repair]]:
     """Repair labelled blocks in order. Small ones wait for company, since each call has a fixed cost."""
     waiting: list[tuple[Label, NDArray]] = []
-    size, remaining = 0, iter(blocks)
-    while True:
-        item = next(remaining, None)
+    size, before = 0, None
+    for item in chain(blocks, [None]):
+        if waiting and (item is None or size >= BLOCK_VALUES // 2):
+            labels, arrays = zip(*waiting, strict=True)
+            beyond = before, None if item is None else item[1][:1]
+            waiting, size, before = [], 0, arrays[-1][-1:]
+            yield from zip(labels, repair(arrays, beyond), strict=True)
         if item is not None:
             waiting.append(item)
             size += item[1].size
-        if waiting and (item is None or size >= BLOCK_VALUES // 2):
-            labels, arrays = zip(*waiting, strict=True)
-            waiting, size = [], 0
-            yield from zip(labels, repair(arrays), strict=True)
-        if item is None:
-            return
 
 
 def repair_arrays(repair: Repairer, sources: Sequence[ArraySource]) -> list[Repair]:

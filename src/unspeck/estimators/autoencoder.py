@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unspeck.data.packing import Packing, Planes, map_tiles
+from unspeck.data.packing import Batch, Packing, Planes, map_tiles
 from unspeck.data.sampling import Budget, OnError, sample_crops
 from unspeck.data.scaling import Scaling
 from unspeck.data.source import Source, common_size
@@ -187,12 +187,12 @@ class AutoencoderCleaner(TrainedModel, ReconstructingCleaner, InductiveCleaner):
         return torch.from_numpy(self.scaling_.apply(block)).to(device)
 
     def _reconstruct(self, blocks: Sequence[NDArray]) -> list[NDArray[np.float64]]:
-        def on_batch(batch: NDArray[np.float32], _real: NDArray[np.bool_]) -> Planes:
-            return [self._forward(torch.from_numpy(batch).to(device)).cpu().numpy()]
+        def on_batch(batch: Batch) -> Planes:
+            return [self._forward(torch.from_numpy(batch.gather(blocks, self.scaling_)).to(device)).cpu().numpy()]
 
         with self._on_device(self.autoencoder_) as device, torch.inference_mode():
             if self.autoencoder_.pictorial:
-                return [self.scaling_.undo(planes[0]) for planes in map_tiles(on_batch, blocks, self.scaling_, PACKING)]
+                return [self.scaling_.undo(planes[0]) for planes in map_tiles(on_batch, blocks, PACKING)]
             frames = np.concatenate(blocks)
             runs = [self._scaled(frames[run], device) for run in chunks(len(frames), frames[0].size, 2**19)]
             estimates = self.scaling_.undo(torch.cat([self._forward(run) for run in runs]).cpu().numpy())

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -120,7 +120,9 @@ class ContrastiveEncoder(TrainedModel, Encoder):
 
     def _new_cleaner(self, seed: int) -> MixtureAutoencoder:
         shared = {name: getattr(self, name) for name in ("max_seconds", "device", "verbose")}
-        return MixtureAutoencoder(max_iter=self.cleaning_steps, fill_missing=True, random_state=seed, **shared)
+        # A picture's features must not depend on the pictures beside it.
+        alone: dict[str, Any] = {"temporal": False, "defects": False}
+        return MixtureAutoencoder(max_iter=self.cleaning_steps, fill_missing=True, random_state=seed, **shared, **alone)
 
     def _shrunk(self, frames: NDArray) -> Tensor:
         """Cleaned frames as (n, channels, height, width), in the cleaner's units and of the working size."""

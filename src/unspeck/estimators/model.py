@@ -35,7 +35,8 @@ class Model(BaseEstimator, ABC):
 
     verbose: bool = False
 
-    RECORD: ClassVar[tuple[str, ...]] = ("n_iter_", "n_features_in_")  # fitted attributes that are plain JSON
+    # Fitted attributes that are plain JSON, where a model has them.
+    RECORD: ClassVar[tuple[str, ...]] = ("n_iter_", "n_features_in_", "profile_")
 
     def check_options(self) -> None:
         """Refuse parameters that cannot be used. Each subclass checks its own."""

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from unspeck.data.census import Corruption
-from unspeck.data.repair import Repair, replace_flagged
+from unspeck.data.repair import ALONE, Beyond, Repair, Rule, replace_flagged
 from unspeck.estimators.cleaner import Cleaner
 from unspeck.estimators.model import Arrays, Facts, SizedModel
 from unspeck.maths.residuals import ResidualLaw
@@ -19,12 +19,12 @@ LAW_ROWS = 200  # each feature's scale needs about this many
 
 
 class ReconstructingCleaner(SizedModel, Cleaner):
-    def repair(self, blocks: Sequence[NDArray]) -> list[Repair]:
+    def repair(self, blocks: Sequence[NDArray], beyond: Beyond = ALONE) -> list[Repair]:
         colours = [block[..., : self.kind_.channels] for block in blocks]
         repairs = []
         for block, given, estimate in zip(blocks, colours, self._reconstruct(colours), strict=True):
             score = self.residual_law_.score(given, estimate, missing=float(self.fill_missing))
-            repairs.append(replace_flagged(block, score, estimate, self.threshold))
+            repairs.append(replace_flagged(block, score, estimate, Rule(self.threshold, self.polarity)))
         return repairs
 
     @property

@@ -1,5 +1,7 @@
 """Frames laid end to end in one flat buffer, so that a batch of windows is one indexing operation."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -10,25 +12,41 @@ NEIGHBOURS = sorted(
     key=lambda offset: offset[0] ** 2 + offset[1] ** 2,
 )
 ADJACENT = 8
+GUIDED = 20  # the neighbours that are compared with the frames before and after
 VIEWS = [(swap, down, right) for swap in (0, 1) for down in (1, -1) for right in (1, -1)]
+
+
+class Scene(NamedTuple):
+    """Scaled (n, height, width, channels) frames, their marks, and the frames before and after each, if those help."""
+
+    frames: Tensor
+    marks: Tensor
+    guides: list[Tensor]
 
 
 class Canvas:
     """Scaled channels-last frames as (channels, positions), with a margin of NaN that no window sees across."""
 
     def __init__(self, frames: Tensor) -> None:
-        self.count, self.height, self.width, channels = frames.shape
+        self.count, self.height, self.width, _ = frames.shape
         self.stride = self.width + MARGIN
         self.lead = MARGIN * (self.stride + 1)
-        length = self.lead + self.count * (self.height + MARGIN) * self.stride
-        self.values = frames.new_full((channels, length), torch.nan)
-        self.as_frames(self.values).copy_(frames.movedim(-1, 0))
+        self.values = self.lay(frames, torch.nan)
+        self.guides = self.values.new_empty(0)  # (sides, channels, positions), with NaN for their own suspects
         self.suspects = torch.zeros_like(self.values, dtype=torch.bool)
         self.spared = torch.zeros_like(self.suspects)
+        self.doubted: Tensor | None = None  # values that are corrupt at even odds
         grid = torch.tensor(NEIGHBOURS, device=frames.device)
         self.offsets = torch.stack(
             [down * grid[:, swap] * self.stride + right * grid[:, 1 - swap] for swap, down, right in VIEWS]
         )
+
+    def lay(self, frames: Tensor, margin: float) -> Tensor:
+        """Frames of this canvas's shape as (channels, positions)."""
+        length = self.lead + self.count * (self.height + MARGIN) * self.stride
+        flat = frames.new_full((frames.shape[-1], length), margin)
+        self.as_frames(flat).copy_(frames.movedim(-1, 0))
+        return flat
 
     def as_frames(self, flat: Tensor) -> Tensor:
         """A view of (..., positions) as (..., frames, height, width), without the margins."""
@@ -41,9 +59,20 @@ class Canvas:
 
     def windows(self, channels: slice, positions: Tensor, views: Tensor) -> tuple[Tensor, Tensor]:
         """The neighbours and which are suspects, each (channels, batch, neighbours), flipped as `views` says."""
-        index = (positions[:, None] + self.offsets.index_select(0, views)).flatten()
-        values, suspects = (
-            torch.stack([plane.index_select(0, index) for plane in planes[channels]]).unflatten(1, (len(positions), -1))
-            for planes in (self.values, self.suspects)
-        )
-        return values, suspects
+        index = self.neighbours(positions, views)
+        return gather(self.values[channels], index), gather(self.suspects[channels], index)
+
+    def guide_windows(self, channels: slice, positions: Tensor, views: Tensor) -> Tensor | None:
+        """(sides, channels, batch, the centre and its nearest neighbours)."""
+        if not len(self.guides):
+            return None
+        index = torch.cat([positions[:, None], self.neighbours(positions, views)[:, :GUIDED]], dim=1)
+        return torch.stack([gather(guide[channels], index) for guide in self.guides])
+
+    def neighbours(self, positions: Tensor, views: Tensor) -> Tensor:
+        return positions[:, None] + self.offsets.index_select(0, views)
+
+
+def gather(planes: Tensor, index: Tensor) -> Tensor:
+    """`planes[:, index]`, several times as fast."""
+    return torch.stack([plane.index_select(0, index.flatten()) for plane in planes]).unflatten(1, index.shape)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from unspeck.learning.canvas import NEIGHBOURS, Canvas
+from unspeck.learning.guides import FEATURES, guide_features
 
 # Fine detail and colour differences are small beside a window's contrast, yet they decide the
 # answer. Magnifying them saves the network from growing large weights.
@@ -47,9 +48,9 @@ class ContextReader(nn.Module):
     sharpen: Tensor
     kinship: Tensor
 
-    def __init__(self, channels: int, groups: int) -> None:
+    def __init__(self, channels: int, groups: int, guided: bool) -> None:
         super().__init__()
-        self.size = (2 * channels + 1) * len(NEIGHBOURS) + 3 * channels + 1
+        self.size = (2 * channels + 1) * len(NEIGHBOURS) + (3 + guided * FEATURES) * channels + 1
         grid = torch.tensor(NEIGHBOURS, dtype=torch.float32)
         apart = (grid[:, None] - grid).square().sum(-1)
         blur = torch.where(apart > 0, apart**-2.5, 0)
@@ -58,7 +59,9 @@ class ContextReader(nn.Module):
             self.register_buffer(name, constant, persistent=False)
         self.register_buffer("kinship", torch.zeros(groups))
 
-    def forward(self, windows: Tensor, suspects: Tensor, group: int, span: Tensor, limits: Tensor) -> Context:
+    def forward(
+        self, windows: Tensor, suspects: Tensor, guides: Tensor | None, group: int, span: Tensor, limits: Tensor
+    ) -> Context:
         """`windows` and `suspects` are (channels, batch, neighbours); `span` and `limits` are by channel."""
         values, kinship = windows.nan_to_num(), self.kinship[group]
         shown = torch.eq(values, windows, out=torch.empty_like(values)).mul_(~suspects)
@@ -73,6 +76,7 @@ class ContextReader(nn.Module):
         contrast = (values.abs() @ self.nearness).sum(0) / (shown @ self.nearness).sum(0).clamp_min(1e-6) + 1
         values /= contrast[:, None]
 
+        guidance = [] if guides is None else guide_features(values, shown, guides, self.nearness)
         hidden = 1 - shown
         guess = (values @ self.blur).div_((shown @ self.blur).add_(1e-3))
         if len(values) > 1:
@@ -83,6 +87,6 @@ class ContextReader(nn.Module):
 
         # Saturation is marked whether suspect or not: a black neighbour may be pepper or background.
         summaries = torch.cat([(level / span[:, None]).asinh(), low @ self.nearness, high @ self.nearness])
-        features = [*values, *hidden, high.sub_(low).mean(0), summaries.T, contrast.log()[:, None] - 2]
+        features = [*values, *hidden, high.sub_(low).mean(0), summaries.T, contrast.log()[:, None] - 2, *guidance]
         leeway = (4 + span[:, None] / contrast)[:, None]
         return Context(features, level, contrast, leeway, kinship)

@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 
 from unspeck.learning.batches import Batch, Batches
-from unspeck.learning.canvas import ADJACENT, Canvas
+from unspeck.learning.canvas import ADJACENT, Canvas, Scene, gather
 from unspeck.learning.context import measure_kinship
 from unspeck.learning.devices import has_bfloat16
 from unspeck.learning.law import CorruptionLaw, crowd_sizes
 from unspeck.learning.mixture import GROUP, Mixture, Verdict
-from unspeck.learning.screen import Outline, screen
+from unspeck.learning.screen import Outline, screen, show_guides
 from unspeck.learning.tally import Tally, measure_crowding
 from unspeck.learning.training import Schedule, train
 
@@ -18,6 +18,8 @@ COLD_VALUES = 2**14
 SCREEN_AT = (0, 100, 300)  # steps by which the law has changed enough to start the suspects afresh
 NOVICE_STEPS = 250  # until then the network is too poor to overrule the screen, or the cold start on stuck levels
 VEILED_SHARE = 1 / 16
+MOST_VEILED = 1 / 3
+BAND, BANDS = 16, 13
 PLAIN_HIT = 0.7  # the screen's chance from which a clustered hit teaches the network nothing
 
 
@@ -29,12 +31,12 @@ def plan(pixels: int, channels: int) -> tuple[int, int]:
 
 
 def fit_mixture(
-    mixture: Mixture, crops: Tensor, batch_size: int, schedule: Schedule, seed: int
+    mixture: Mixture, scene: Scene, batch_size: int, schedule: Schedule, seed: int
 ) -> tuple[int, list[float]]:
-    """Fit a new mixture to scaled `crops`, on their device. Return the steps taken and the loss curve."""
+    """Fit a new mixture to `scene`, on its device. Return the steps taken and the loss curve."""
     generator = torch.Generator().manual_seed(seed)
     mixture.predictor.initialise(generator)
-    objective = MixtureObjective(mixture.to(crops.device), Canvas(crops), batch_size, generator)
+    objective = MixtureObjective(mixture.to(scene.frames.device), scene, batch_size, generator)
     return train(mixture.predictor, objective, schedule)
 
 
@@ -63,8 +65,11 @@ def loss(verdict: Verdict, chances: Tensor, ignored: Tensor) -> Tensor:
 class MixtureObjective:
     """Called with a step number, takes the E-step on the next batch and returns its loss."""
 
-    def __init__(self, mixture: Mixture, canvas: Canvas, batch_size: int, generator: torch.Generator) -> None:
-        self.mixture, self.canvas = mixture, canvas
+    def __init__(self, mixture: Mixture, scene: Scene, batch_size: int, generator: torch.Generator) -> None:
+        canvas = Canvas(scene.frames.masked_fill(scene.marks > 0, torch.nan))
+        self.mixture, self.canvas, self.guides = mixture, canvas, scene.guides
+        self.marked = canvas.lay(scene.marks, 0) > 0
+        self.gaps = self.marked.any(0).nonzero()[:, 0]
         self.bfloat16 = has_bfloat16(canvas.values.device)
         self.batches = Batches(canvas, batch_size, generator)
         self.batch = next(self.batches)
@@ -95,6 +100,11 @@ class MixtureObjective:
         mixture, canvas, pixels = self.mixture, self.canvas, self.batches.pixels
         law = mixture.law
         law.find_backgrounds(canvas.values)
+        show_guides(canvas, self.guides, law)
+        # A frame may come alone, or first, or last, so some bands of rows go without guides.
+        bands = torch.arange(canvas.values.shape[1], device=pixels.device) // (BAND * canvas.stride) % BANDS
+        for side, guide in enumerate(canvas.guides, 1):
+            guide.masked_fill_((bands == 0) | (bands == side), torch.nan)
         chance = screen(canvas, law, blobs=True)
         canvas.suspects = law.suspects(slice(None), canvas.values, chance)
         law.crowding[:] = measure_crowding(canvas, pixels[: 500_000 // len(canvas.values)])
@@ -108,12 +118,18 @@ class MixtureObjective:
                 mixture.reader.kinship[group] = measure_kinship(canvas, channels)
 
     def veils(self, channels: slice, batch: Batch) -> Tensor | None:
-        """Gaps borrowed from around real suspects, to lay over some windows, if corruption comes in clusters.
+        """Gaps to lay over some windows, borrowed from around marked values, and around suspects if those cluster.
 
-        Without them the network sees large gaps only at blobs, and learns to expect a blob in each.
+        Without them the network never fills a line, and sees large gaps only at blobs, so expects a blob in each.
         """
-        if not len(self.suspected) or not self.mixture.law.clusters:
-            return None
-        count = 1 + int(VEILED_SHARE * len(batch.positions))
-        lenders = self.suspected[batch.positions[:count] % len(self.suspected)]
-        return self.canvas.windows(channels, lenders, batch.views[:count])[1]
+        canvas, size, veils = self.canvas, len(batch.positions), []
+        blobs = bool(len(self.suspected) and self.mixture.law.clusters) * (1 + int(VEILED_SHARE * size))
+        lines = int(size * min(MOST_VEILED, 20 * len(self.gaps) / len(self.batches.pixels)))
+        for planes, lenders, part in (
+            (canvas.suspects, self.suspected, slice(blobs)),
+            (self.marked, self.gaps, slice(blobs, blobs + lines)),
+        ):
+            if len(positions := batch.positions[part]):
+                index = canvas.neighbours(lenders[positions % len(lenders)], batch.views[part])
+                veils.append(gather(planes[channels], index))
+        return torch.cat(veils, dim=1) if veils else None

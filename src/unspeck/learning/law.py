@@ -18,6 +18,8 @@ CROWDS = 4  # none, one, two, or more suspects among the adjacent pixels
 
 SUSPICION = 0.3  # a value this likely to be corrupt is hidden from its neighbours
 SUSPICION_AT_LIMIT = 0.02  # one salt grain in plain sight spoils a whole window
+DENSE = 0.01
+VAGUE = 8
 BACKGROUND_SHARE = 0.1
 WARY_RATE, WARIEST = 0.2, 10
 WARIEST_WITH_SKIRTS = 20  # a hit's own skirt foretells it, which tempts the network more
@@ -25,6 +27,12 @@ WARIEST_WITH_SKIRTS = 20  # a hit's own skirt foretells it, which tempts the net
 
 def crowd_sizes(suspects: Tensor) -> Tensor:
     return suspects[..., :ADJACENT].sum(-1).clamp_max_(CROWDS - 1)
+
+
+def any_error(residual: Tensor, deviation: Tensor) -> Tensor:
+    """The density of corruption whose size is not known: Cauchy's, many deviations wide."""
+    width = VAGUE * (deviation + 0.5)
+    return 1 / (torch.pi * width * (1 + (residual / width).square()))
 
 
 @dataclass
@@ -111,6 +119,10 @@ class CorruptionLaw(nn.Module):
         bars = torch.where(self.background[channels], 2.0, SUSPICION_AT_LIMIT)
         low, high = (values == limit[:, None] for limit in self.limits[channels].T)
         return chance > bars[:, :1].where(low, bars[:, 1:].where(high, SUSPICION))
+
+    def common_levels(self, channel: int) -> Tensor:
+        """The stuck levels at which values pile up by chance."""
+        return self.lower[channel, :STUCK_LEVELS][self.rates[channel, :STUCK_LEVELS] > DENSE]
 
     def density(self, channels: slice) -> Tensor:
         return self.rates[channels] / (self.upper[channels] - self.lower[channels]).clamp_min(1)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from unspeck.learning import posterior
 from unspeck.learning.canvas import Canvas
 from unspeck.learning.context import ContextReader
-from unspeck.learning.law import CorruptionLaw, Evidence, crowd_sizes
+from unspeck.learning.law import CorruptionLaw, Evidence, any_error, crowd_sizes
 from unspeck.learning.predictor import Predictor
 
 GROUP = 3
@@ -31,14 +31,14 @@ class Verdict:
 class Mixture(nn.Module):
     """Everything that is learnt. Channels go three at a time through one shared network."""
 
-    def __init__(self, channels: int, width: int, depth: int) -> None:
+    def __init__(self, channels: int, width: int, depth: int, guided: bool = False) -> None:
         super().__init__()
-        self.size = {"width": width, "depth": depth}
+        self.size = {"width": width, "depth": depth, "guided": guided}
         size = min(channels, GROUP)
         starts = [min(start, channels - size) for start in range(0, channels, size)]
         self.groups = [slice(start, start + size) for start in starts]
         self.law = CorruptionLaw(channels)
-        self.reader = ContextReader(size, len(starts))
+        self.reader = ContextReader(size, len(starts), guided)
         # Building a layer draws from torch's global generator, which belongs to the user.
         with torch.random.fork_rng(devices=[]):
             self.predictor = Predictor(self.reader.size, size, len(starts), width, depth)
@@ -59,7 +59,8 @@ class Mixture(nn.Module):
         rate = law.local_rate(channels, crowd)
         if veils is not None:
             suspects[:, : veils.shape[1]] |= veils
-        context = self.reader(windows, suspects, group, law.span[channels], law.limits[channels])
+        guides = canvas.guide_windows(channels, positions, views)
+        context = self.reader(windows, suspects, guides, group, law.span[channels], law.limits[channels])
         forecast = self.predictor(context, views, group, bfloat16)
         limits = law.limits_near(channels, context.level)
         mean, deviation = forecast.moments(limits)
@@ -72,6 +73,9 @@ class Mixture(nn.Module):
             match = law.match(channels, values, mean)
             match.masses *= ~canvas.spared[channels].index_select(1, positions)[:, None]
             density = (match.mass / law.rate(channels)).where(present, 1)
+            if canvas.doubted is not None:
+                doubted = canvas.doubted[channels].index_select(1, positions)
+                rate, density = rate.where(~doubted, 0.5), density.where(~doubted, any_error(values - mean, deviation))
             agreement = posterior.log_agreement(forecast, values - mean).where(present.all(0), posterior.NEVER)
             corrupt_mass, causes = posterior.pattern_masses(density, rate, law.together, agreement)
         joint = fit.log_mass + corrupt_mass[:, None]

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from unspeck.learning.canvas import ADJACENT, Canvas
+from unspeck.data.defects import CERTAIN, DOUBTFUL
+from unspeck.learning.canvas import ADJACENT, Canvas, Scene
 from unspeck.learning.mixture import Mixture
-from unspeck.learning.screen import DOUBT, screen
+from unspeck.learning.screen import DOUBT, screen, show_guides
 
 SWEEPS = 4
 BATCH = 4096
@@ -13,23 +14,25 @@ UNSETTLED = 20  # a changed verdict reopens those of this many nearest neighbour
 
 
 @torch.inference_mode()
-def restore(mixture: Mixture, frames: Tensor, wanted: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """The chance of corruption and the estimate for scaled `frames`, (n, height, width, channels).
-
-    The missing values that `wanted` marks are filled, and score 1.
-    """
-    canvas = Canvas(frames)
-    score = screen(canvas, mixture.law, mixture.law.clusters)
-    canvas.suspects = mixture.law.suspects(slice(None), canvas.values, score)
+def restore(mixture: Mixture, scene: Scene) -> tuple[Tensor, Tensor]:
+    """The chance of corruption and the estimate for each value. Those marked CERTAIN are filled, and score 1."""
+    canvas, law = Canvas(scene.frames), mixture.law
+    marks = canvas.lay(scene.marks, 0)
+    gaps, doubted = marks == CERTAIN, marks == DOUBTFUL
+    canvas.values.masked_fill_(gaps, torch.nan)
+    show_guides(canvas, scene.guides, law)
+    score = screen(canvas, law, law.clusters)
+    if doubted.any():
+        canvas.doubted = doubted
+        score.masked_fill_(doubted, 0.5)
+    canvas.suspects = law.suspects(slice(None), canvas.values, score)
     estimate = canvas.values.clone()
     doubtful = score > DOUBT
     for group, channels in enumerate(mixture.groups):
         settle(mixture, canvas, group, doubtful[channels].any(0), score[channels], estimate[channels])
-    if wanted is not None:
-        gaps = torch.zeros_like(canvas.suspects)
-        canvas.as_frames(gaps).copy_(wanted.movedim(-1, 0))
+    if gaps.any():
         for group, channels in enumerate(mixture.groups):
-            fill_gaps(mixture, canvas, group, gaps[channels].any(0).nonzero()[:, 0], estimate[channels])
+            fill_gaps(mixture, canvas, group, gaps[channels], estimate[channels])
         score.masked_fill_(gaps, 1)
         estimate.nan_to_num_()
     return canvas.as_frames(score).movedim(0, -1), canvas.as_frames(estimate).movedim(0, -1)
@@ -59,10 +62,10 @@ def settle(mixture: Mixture, canvas: Canvas, group: int, stale: Tensor, score: T
         stale[changed[:, None] + canvas.offsets[0, :UNSETTLED]] = True
 
 
-def fill_gaps(mixture: Mixture, canvas: Canvas, group: int, gaps: Tensor, estimate: Tensor) -> None:
-    """Fill the missing values at positions `gaps`, from the rim of each hole inward, writing to `estimate`."""
+def fill_gaps(mixture: Mixture, canvas: Canvas, group: int, wanted: Tensor, estimate: Tensor) -> None:
+    """Fill the `wanted` missing values, from the rim of each hole inward, writing to `estimate`."""
     channels = mixture.groups[group]
-    first = True
+    gaps, first = wanted.any(0).nonzero()[:, 0], True
     while len(gaps):
         known = ~canvas.values[channels].isnan().all(0)
         on_rim = known[gaps] | known[gaps[:, None] + canvas.offsets[0, :ADJACENT]].any(1)

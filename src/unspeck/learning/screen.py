@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 
 from unspeck.learning.canvas import Canvas
 from unspeck.learning.law import SUSPICION, CorruptionLaw, Evidence
-from unspeck.learning.shapes import drawn, looks_real, saturated
+from unspeck.learning.shapes import drawn, focused, looks_real, saturated
 
 DOUBT = 0.01  # below this chance of corruption the screen has the last word
 FAINTEST = 1.5  # deviations: a smaller hit is lost in the noise, and not worth the network's time
@@ -67,10 +67,20 @@ def chances(outline: Outline, law: CorruptionLaw) -> Tensor:
     return torch.cat([outline[start : start + CHUNK].judge(law).corrupt for start in starts], dim=1)
 
 
+def show_guides(canvas: Canvas, guides: list[Tensor], law: CorruptionLaw) -> None:
+    """Lay the guides on the canvas without their outliers, so that a hot pixel cannot vouch for itself."""
+    planes = [canvas.lay(guide, torch.nan) for guide in guides]
+    for values in planes:
+        chance = chances(Outline.of(values, canvas.stride), law)
+        values.masked_fill_(law.suspects(slice(None), values, chance), torch.nan)
+    if planes:
+        canvas.guides = torch.stack(planes)
+
+
 def screen(canvas: Canvas, law: CorruptionLaw, blobs: bool) -> Tensor:
     """A rough chance of corruption for every value. `blobs` adds a wider look, for what fools a 5 x 5 median.
 
-    Drawn lines are marked on the canvas as spared.
+    Drawn lines and focused spots are marked on the canvas as spared.
     """
     outline = Outline.of(canvas.values, canvas.stride)
     score = chances(outline, law)
@@ -78,10 +88,13 @@ def screen(canvas: Canvas, law: CorruptionLaw, blobs: bool) -> Tensor:
         outline = Outline.of(canvas.values, canvas.stride, spacing=2)
         score.clamp_min_(chances(outline, law))
     for channel, row in enumerate(score):
-        lines = drawn(canvas, law, channel, row > SUSPICION)
+        doubtful = (row > DOUBT).nonzero()[:, 0]
+        doubtful = doubtful[~torch.isin(canvas.values[channel, doubtful], law.common_levels(channel))]
+        spots = focused(canvas, canvas.values[channel], doubtful, outline.level[channel], outline.deviation[channel])
+        spared = torch.cat([drawn(canvas, law, channel, row > SUSPICION), doubtful[spots]])
         # In doubt, but below every bar of suspicion.
         row[looks_real(canvas, law, channel, row > SUSPICION, outline.level[channel], blobs)] = 1.5 * DOUBT
         row.masked_fill_(saturated(canvas, law, channel), 1.5 * DOUBT)
-        row[lines] = 0
-        canvas.spared[channel, lines] = True
+        row[spared] = 0
+        canvas.spared[channel, spared] = True
     return score

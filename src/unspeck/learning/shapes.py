@@ -1,7 +1,7 @@
 """Outliers that are shaped like something real. They start in plain sight, for the network to judge.
 
 Whatever starts hidden is never learnt, and so stays hidden. These tests keep text, thin lines,
-stars and skies out of that trap. Only `drawn` spares a value by itself.
+stars and skies out of that trap. `drawn` and `focused` spare values outright.
 """
 
 from functools import reduce
@@ -10,14 +10,15 @@ import torch
 from torch import Tensor
 
 from unspeck.learning.canvas import ADJACENT, NEIGHBOURS, Canvas
-from unspeck.learning.law import STUCK_LEVELS, CorruptionLaw
+from unspeck.learning.law import DENSE, STUCK_LEVELS, CorruptionLaw
 
 AGREEMENT = 0.04  # as a share of the outlier's height, as are the next two
 CLIFF = 0.15
 MISFIT = 0.13
+SOFT = 0.12  # a spot 1.6 pixels wide at half its height
+BEYOND_BORDER = 4.0
 SKIRT = 20  # the nearest neighbours, which belong to a focused peak
 NOTABLE = 0.002  # the share of all corruption from which a stuck level is taken seriously
-DENSE = 0.01  # a rate at which stuck values pile up by chance
 
 
 def looks_real(
@@ -31,7 +32,7 @@ def looks_real(
     relative = (values[around] - level) / (own - level)
     levels, rates = law.lower[channel, :STUCK_LEVELS], law.rates[channel, :STUCK_LEVELS]
     stuck = (own == levels[rates > NOTABLE * rate]).any(1)
-    heaped = (own == levels[rates > DENSE]).any(1)
+    heaped = (own == law.common_levels(channel)).any(1)
 
     # A line runs on at much the same value, on both sides.
     agreeing = ((relative - 1).abs() < AGREEMENT).sum(1)
@@ -55,11 +56,41 @@ def looks_real(
     return outliers[real | gentle | (skirts[outliers] & ~stuck)]
 
 
+def focused(canvas: Canvas, values: Tensor, outliers: Tensor, level: Tensor, deviation: Tensor) -> Tensor:
+    """Which of the `outliers` among one channel's `values` belong to a spot that came through a lens.
+
+    Any light that is blurred by a Gaussian of deviation s has x[-1] * x[+1] >= exp(-1 / s^2) * x[0]^2 above the level.
+    That holds between pixels, at borders and where stars overlap. A hit breaks it, on a star's flank too.
+    """
+    height = (values[outliers] - level[outliers])[:, None]
+    relative = (values[outliers[:, None] + canvas.offsets[0, :ADJACENT]] - level[outliers, None]) / height
+    slack, missing = 2 * deviation[outliers, None] / height.abs(), relative.isnan()
+    relative = relative.nan_to_num(BEYOND_BORDER)
+
+    def products(allowance: Tensor | float) -> tuple[Tensor, ...]:
+        sides = (relative + allowance).clamp_min(0)
+        return (sides[:, [0, 1, 4, 5]] * sides[:, [3, 2, 7, 6]]).split(2, dim=1)
+
+    straight, slanting = products(slack)
+    soft = (straight >= SOFT).all(1) & (slanting >= SOFT**2).all(1)
+    # On a plateau a hit has high neighbours too, but they do not fall away toward the corners.
+    curved = (products(-slack)[1].prod(1).sqrt() <= 2.5 * straight.prod(1)) | missing.any(1)
+    cores = (soft & curved & (products(0)[0] >= SOFT).all(1)).nonzero()[:, 0]
+
+    # The middle of a flat blob is soft as well, but its rim is not.
+    verdicts = torch.zeros_like(values, dtype=torch.int8)
+    verdicts[outliers] = torch.where(soft, 1, -1).to(verdicts)
+    around = outliers[cores, None] + canvas.offsets[0, :SKIRT]
+    sharp = (verdicts[around] < 0) & ((values[around] - level[outliers[cores], None]) / height[cores] > 0.3)
+    sound, found = sharp.sum(1) <= 2, torch.zeros_like(values, dtype=torch.bool)
+    found[around[sound]] = found[outliers[cores[sound]]] = True
+    return found[outliers] & soft
+
+
 def drawn(canvas: Canvas, law: CorruptionLaw, channel: int, outlying: Tensor) -> Tensor:
     """The positions of outliers in a run of three or more equal values, which chance does not make but a pen does."""
     values, outliers = canvas.values[channel], outlying.nonzero()[:, 0]
-    levels = law.lower[channel, :STUCK_LEVELS][law.rates[channel, :STUCK_LEVELS] > DENSE]
-    outliers = outliers[~torch.isin(values[outliers], torch.cat([levels, law.limits[channel]]))]
+    outliers = outliers[~torch.isin(values[outliers], torch.cat([law.common_levels(channel), law.limits[channel]]))]
     around = outliers[:, None] + canvas.offsets[0, :ADJACENT]
     equal = values[around] == values[outliers, None]
     inner = equal.sum(1) >= 2

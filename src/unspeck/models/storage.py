@@ -16,6 +16,7 @@ from unspeck.models.methods import METHODS
 
 FORMAT_VERSION = 1
 OF_ONE_RUN = ("device", "verbose")
+PARAMETER = "parameter."  # the prefix of an array that is a parameter, such as a defect map
 
 
 def save(model: Model, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -28,6 +29,8 @@ def save(model: Model, path: str | os.PathLike[str], *, overwrite: bool = False)
     refuse_existing(Path(path), overwrite)
     facts, arrays = model.get_state()
     parameters = {name: value for name, value in model.get_params().items() if name not in OF_ONE_RUN}
+    for name in [name for name, value in parameters.items() if np.ndim(value) > 1]:
+        arrays[PARAMETER + name] = np.asarray(parameters.pop(name))
     header = {"format_version": FORMAT_VERSION, "method": methods[0], "parameters": parameters, "fitted": facts}
     # NumPy's scalars become Python's. A live random generator is no seed, and is dropped.
     text = json.dumps(header, default=lambda value: value.item() if isinstance(value, np.generic) else None)
@@ -55,7 +58,8 @@ def load(path: str | os.PathLike[str]) -> Model:
         try:
             if not all(np.isfinite(array).all() for array in arrays.values()):
                 raise ValueError("some weights are not numbers")
-            return METHODS[header["method"]](**header["parameters"]).set_state(header["fitted"], arrays)
+            given = {name.removeprefix(PARAMETER): arrays[name] for name in arrays if name.startswith(PARAMETER)}
+            return METHODS[header["method"]](**header["parameters"], **given).set_state(header["fitted"], arrays)
         except (ValueError, RuntimeError, KeyError, TypeError) as error:
             raise InputError(
                 f"{path} is damaged: its weights or settings are not valid. Copy or fit it again."

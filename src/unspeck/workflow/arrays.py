@@ -12,6 +12,7 @@ from unspeck.estimators.encoder import Learner
 from unspeck.estimators.inputs import as_array, is_list_of_pictures
 from unspeck.estimators.mixture import MixtureAutoencoder
 from unspeck.estimators.model import Model
+from unspeck.workflow.protection import masks_for
 
 AnyModel = TypeVar("AnyModel", bound=Model)
 
@@ -49,12 +50,19 @@ def configured(model: AnyModel, options: dict[str, Any]) -> AnyModel:
     return chosen
 
 
+def array_sources(images: Any, channel_axis: int | None = None, alpha: bool | None = None) -> list[ArraySource]:
+    listed = is_list_of_pictures(images)
+    named = [(f"Picture {index}", item) for index, item in enumerate(images)] if listed else [("The input", images)]
+    return [ArraySource.guess(as_array(item), channel_axis, alpha, name) for name, item in named]
+
+
 def clean_images(
     images: Any,
     *,
     model: Model | None = None,
     channel_axis: int | None = None,
     alpha: bool | None = None,
+    protect: Any = None,
     **options: Any,
 ) -> Result:
     """Remove sparse corruption from pictures, learning from those pictures alone.
@@ -66,7 +74,9 @@ def clean_images(
     channel_axis : by default the last of four axes, or the last of any if it is at most 4 long.
     alpha : whether the last channel is left alone. By default it is where `channel_axis` is not
         given and there are 4 channels, or 2 of uint8.
-    options : any parameter of the model, such as `threshold` or `fill_missing`.
+    protect : a mask of values that are never touched: of one frame's height and width, or of the input's shape.
+        For a list it may also be a list of such masks.
+    options : any parameter of the model, such as `threshold`, `polarity`, `defects`, `bayer` or `occlusions`.
 
     Examples
     --------
@@ -74,12 +84,16 @@ def clean_images(
     >>> keener = clean_images(stack, model=result.model, threshold=0.2)  # doctest: +SKIP
     """
     cleaner, listed = chosen_cleaner(model, options), is_list_of_pictures(images)
-    named = [(f"Picture {index}", item) for index, item in enumerate(images)] if listed else [("The input", images)]
-    sources = [ArraySource.guess(as_array(item), channel_axis, alpha, name) for name, item in named]
-    if not cleaner.__sklearn_is_fitted__():
+    sources = array_sources(images, channel_axis, alpha)
+    protected = [] if protect is None else masks_for(sources, protect, listed)
+    if cleaner.__sklearn_is_fitted__():
+        cleaner.check_sources(sources)
+        cleaner.warn_if_unfamiliar(list(sources))
+    else:
         cleaner.fit_sources(list(sources))
-    cleaner.check_sources(sources)
     repairs = repair_arrays(cleaner.repair, sources)
+    for repair, spared in zip(repairs, protected, strict=False):
+        repair.spare(spared)
     parts = ([getattr(repair, name) for repair in repairs] for name in ("data", "mask", "score"))
     data, mask, score = (part if listed else part[0] for part in parts)
     return Result(data, mask, score, cleaner)

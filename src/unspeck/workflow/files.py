@@ -3,6 +3,7 @@
 import logging
 import os
 from collections import defaultdict
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,12 @@ from unspeck.data.source import Kind, Source
 from unspeck.estimators.cleaner import Cleaner
 from unspeck.estimators.model import Model
 from unspeck.io.discovery import Collection, find_images
+from unspeck.io.masks import read_defects
 from unspeck.workflow.arrays import chosen_cleaner, configured
-from unspeck.workflow.destinations import check_targets, mirror, place_outputs
+from unspeck.workflow.destinations import check_targets, identity, mirror, place_outputs
 from unspeck.workflow.findings import FileResult, Summary
 from unspeck.workflow.gallery import Gallery
+from unspeck.workflow.protection import Protection
 from unspeck.workflow.streaming import repair_files, write_file
 
 logger = logging.getLogger(__name__)
@@ -31,6 +34,7 @@ def clean_files(
     *,
     masks: PathLike | None = None,
     report: PathLike | None = None,
+    protect: Any = None,
     overwrite: bool = False,
     **options: Any,
 ) -> Summary:
@@ -45,24 +49,34 @@ def clean_files(
     source, output : a file and a file, or a folder and a folder.
     masks : a folder for a mask of each file.
     report : where to write an HTML report.
+    protect : a mask of values that are never touched, as an array or a file: one frame for all, or one for each.
     overwrite : whether existing results may be replaced. Inputs never are.
-    options : any parameter of the model, such as `threshold` or `fill_missing`.
+    options : any parameter of the model, such as `threshold` or `polarity`. `defects` may be a picture file.
     """
+    guides = [Path(given) for given in (protect, options.get("defects")) if isinstance(given, str | os.PathLike)]
+    if isinstance(options.get("defects"), str | os.PathLike):
+        options["defects"] = read_defects(options["defects"])
     cleaner, root = chosen_cleaner(model, options), Path(source)
-    found = find_images(root)
+    protection = None if protect is None else Protection.of(protect)
+    found = set_aside(find_images(root), guides)
     paths = [file.path for file in found.files]
     outputs = place_outputs(root, Path(output), paths)
     mask_paths = mirror(root, Path(masks), paths) if masks is not None else {}
-    check_targets(
-        [*outputs.values(), *mask_paths.values(), *([] if report is None else [Path(report)])], found, overwrite
-    )
+    targets = [*outputs.values(), *mask_paths.values(), *([] if report is None else [Path(report)])]
+    check_targets(targets, replace(found, skipped=found.skipped + guides), overwrite)
 
-    summary = Summary(failures=found.failures, skipped=found.skipped, models=choose_models(found, cleaner))
+    if protection:
+        protection.check(found.files)
+
+    summary = Summary(failures=found.failures, skipped=found.skipped)
+    choose_models(found, cleaner, summary)
     files = [file for file in found.files if file.path not in found.failures]
     gallery = Gallery() if report is not None else None
     frames = sum(len(stack) for file in files for stack in file.sources)
     with tqdm(total=frames, desc="cleaning", unit="frame", disable=None if cleaner.verbose else True) as bar:
-        for file, pieces in groupby(repair_files(files, summary, bar.update), key=lambda pair: pair[0].file):
+        for file, pieces in groupby(
+            repair_files(files, summary, protection, bar.update), key=lambda pair: pair[0].file
+        ):
             result = FileResult(file.path, outputs[file.path])
             try:
                 write_file(file, pieces, result, mask_paths.get(file.path), gallery, overwrite)
@@ -78,20 +92,29 @@ def clean_files(
     return summary
 
 
-def choose_models(found: Collection, cleaner: Cleaner) -> dict[Kind, Cleaner]:
+def set_aside(found: Collection, masks: list[Path]) -> Collection:
+    """A mask may lie among the pictures, but is not one to clean."""
+    places = set(map(identity, masks))
+    found.files = [file for file in found.files if identity(file.path) not in places]
+    if not found.files:
+        raise InputError(f"{masks[0]} is the mask, and there is no other picture. Give the pictures to clean.")
+    return found
+
+
+def choose_models(found: Collection, cleaner: Cleaner, summary: Summary) -> None:
     """A model for each kind of picture. Files that are left without one join the failures."""
     kinds: dict[Kind, list[Source]] = defaultdict(list)
     for file in found.files:
         for source in file.sources:
             kinds[source.kind].append(source)
-    models = {}
     for kind, sources in kinds.items():
         try:
             fitted = cleaner.__sklearn_is_fitted__()
             model = cleaner if fitted else configured(cleaner, {}).fit_sources(sources, found.note_failure)
             model.check_sources(sources)
-            models[kind] = model
+            summary.models[kind] = model
+            if fitted and (warning := model.warn_if_unfamiliar(sources)):
+                summary.warnings.append(warning)
         except InputError as error:
             for source in sources:
                 found.failures.setdefault(Path(source.name), str(error).replace(sources[0].name, source.name, 1))
-    return models

@@ -11,12 +11,16 @@ from unspeck.io.discovery import SUPPORTED
 
 @dataclass
 class FileResult:
-    """One cleaned file. Counts leave alpha out, and `replaced` includes missing values that were filled."""
+    """One cleaned file. Counts leave alpha out.
+
+    `replaced` includes missing values that were filled, and the `fixed` ones, which lie on the defect map.
+    """
 
     path: Path
     output: Path
     values: int = 0
     replaced: int = 0
+    fixed: int = 0
     missing: int = 0
 
     @property
@@ -32,6 +36,7 @@ class Summary:
     failures: dict[Path, str] = field(default_factory=dict)
     skipped: list[Path] = field(default_factory=list)
     models: dict[Kind, Cleaner] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)  # on data that is unlike a saved model's
 
     def total(self, count: str) -> int:
         return sum(getattr(file, count) for file in self.files)
@@ -47,6 +52,12 @@ class Summary:
             f"{self.total('values'):,} values ({100 * self.rate:.3g}%)."
         ]
         lines += [f"Found in {kind} pictures: {model.corruption_}." for kind, model in self.models.items()]
+        if fixed := self.total("fixed"):
+            lines.append(
+                f"Of those replaced, {fixed:,} were at fixed defects and {self.total('replaced') - fixed:,} passing."
+            )
+        if self.warnings:
+            lines.append("The data is unlike the model's training data, so check the result.")
         if missing := self.total("missing"):
             filled = any(model.fill_missing for model in self.models.values())
             lines.append(f"{'Filled' if filled else 'Kept'} {counted(missing, 'missing value')} (NaN or infinite).")
@@ -64,6 +75,7 @@ class Summary:
                 for file in self.files
             ],
             "failures": {str(path): reason for path, reason in self.failures.items()},
+            "warnings": self.warnings,
             "skipped": [str(path) for path in self.skipped],
             "corruption": {str(kind): model.corruption_.rates for kind, model in self.models.items()},
         }

@@ -16,12 +16,14 @@ from unspeck.io.atomic import new_file
 from unspeck.io.image_file import ImageFile
 from unspeck.workflow.findings import FileResult, Summary
 from unspeck.workflow.gallery import Gallery
+from unspeck.workflow.protection import Protection
 
 
 class Piece(NamedTuple):
     file: ImageFile
     source: Source
     first: int  # the number of its first frame in the file
+    defects: NDArray[np.uint8] | None = None
 
 
 def read_files(files: list[ImageFile], failures: dict[Path, str]) -> Iterator[tuple[Piece, NDArray]]:
@@ -38,13 +40,16 @@ def read_files(files: list[ImageFile], failures: dict[Path, str]) -> Iterator[tu
 
 
 def repair_files(
-    files: list[ImageFile], summary: Summary, advance: Callable[[int], object]
+    files: list[ImageFile], summary: Summary, protection: Protection | None, advance: Callable[[int], object]
 ) -> Iterator[tuple[Piece, Repair]]:
     # Like kinds side by side can share a batch.
     blocks = read_files(sorted(files, key=lambda file: file.sources[0].kind), summary.failures)
     for kind, alike in groupby(blocks, key=lambda pair: pair[0].source.kind):
         for piece, repair in repair_stream(summary.models[kind].repair, alike):
-            yield piece, repair
+            if protection and not piece.source.preview:
+                repair.spare(protection.over(piece.first, repair.mask.shape))
+            defects = summary.models[kind].defects_for(repair.mask.shape[1:3])
+            yield piece._replace(defects=defects), repair
             advance(len(repair.data))
 
 
@@ -66,11 +71,12 @@ def write_file(
             mask = repair.mask[..., :channels]
             result.values += mask.size
             result.replaced += int(np.count_nonzero(mask))
+            result.fixed += 0 if piece.defects is None else int(np.count_nonzero(mask & (piece.defects > 0)))
             result.missing += mask.size - int(np.count_nonzero(np.isfinite(repair.given[..., :channels])))
             if mask_path is not None:
                 spooled.append((mask.shape, zlib.compress(np.packbits(mask).tobytes(), 1)))
             if gallery is not None:
-                gallery.offer(file.path, piece.first, repair, channels)
+                gallery.offer(file.path, piece.first, repair, channels, piece.defects)
             expected -= len(mask)
             yield from repair.data
         if expected:

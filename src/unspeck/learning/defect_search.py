@@ -1,0 +1,106 @@
+"""Finding a detector's fixed defects: in the median of many frames, where noise and all that moves have gone."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import ndimage, special
+from torch import Tensor
+from torch.nn.functional import max_pool2d, pad
+
+from unspeck.data.defects import CERTAIN, DOUBTFUL
+from unspeck.data.scaling import Scaling
+from unspeck.data.tiles import tiles
+from unspeck.learning.canvas import ADJACENT, Canvas
+from unspeck.learning.screen import Outline
+from unspeck.learning.shapes import focused
+from unspeck.maths.lines import dead_lines
+
+TILE, HALO = 256, 12
+BLOCK, OVER_DISTRICT = 16, 5
+QUIET = 0.25  # of a speck's height, for the third largest detail two or three pixels away
+OVER_NOISE = 2.5  # a smaller defect does less harm than its repair
+OUTLYING = 5
+ALWAYS = 0.85  # the share of frames
+BY_CHANCE = 1e-6
+
+
+def search_defects(frames: NDArray, dark: bool) -> NDArray[np.uint8]:
+    """The map for (n, height, width, channels) `frames`. In `dark` frames nothing is real, so all detail counts."""
+    count, height, width, _ = frames.shape
+    scaling = Scaling.of(frames[:: 1 + count // 4, :TILE, :TILE].astype(float))
+    defects, still = np.zeros(frames.shape[1:], np.uint8), np.empty(frames.shape[1:], np.float32)
+    for tile in tiles(height, width, TILE, HALO):
+        scaled = torch.from_numpy(scaling.apply(frames[:, *tile.outer]))
+        median = scaled.nanmedian(0, keepdim=True).values
+        defects[tile.core] = search_tile(Canvas(scaled), Canvas(median), dark)[tile.inner].numpy()
+        still[tile.core] = median[0, *tile.inner].numpy()
+    defects[dead_lines(still[None])[0]] = CERTAIN
+    return defects
+
+
+def search_tile(canvas: Canvas, still: Canvas, dark: bool) -> Tensor:
+    each, common = Outline.of(canvas.values, canvas.stride), Outline.of(still.values, still.stride, 1 + dark)
+    noise, height = canvas.as_frames(each.deviation).median(1).values, common.values - common.level
+    if dark:
+        typical = 1.5 * height.abs().nanmedian(1, keepdim=True).values + 0.5
+        fixed = height.abs() > OUTLYING * typical.maximum(common.deviation)
+        fixed = still.as_frames(fixed)[:, 0] & (still.as_frames(height)[:, 0].abs() > OVER_NOISE * noise)
+    else:
+        bar = torch.zeros_like(height)
+        still.as_frames(bar)[:, 0] = OVER_NOISE * noise
+        fixed = still.as_frames(isolated(still, common, bar))[:, 0]
+
+    frames, detail = canvas.as_frames(canvas.values), canvas.as_frames(each.values - each.level)
+    showing = (detail / still.as_frames(height) > 1 / 3) | (frames == still.as_frames(still.values))
+    always = fixed & (showing.float().mean(1) > ALWAYS)
+    return torch.where(always, CERTAIN, (fixed | recurring(canvas, each, still)) * DOUBTFUL).byte().movedim(0, -1)
+
+
+def district_detail(still: Canvas, height: Tensor) -> Tensor:
+    """For each pixel, the detail that a twentieth of the values exceed in the busiest block at or beside its own."""
+    planes = still.as_frames(height.abs())[:, 0]
+    padded = pad(planes, (0, -still.width % BLOCK, 0, -still.height % BLOCK), value=torch.nan)
+    blocks = padded.unfold(1, BLOCK, BLOCK).unfold(2, BLOCK, BLOCK).flatten(3).nanquantile(0.95, dim=-1).nan_to_num()
+    busiest = max_pool2d(blocks, 3, 1, 1).repeat_interleave(BLOCK, 1).repeat_interleave(BLOCK, 2)
+    return still.lay(busiest[:, : still.height, : still.width].movedim(0, -1)[None], 0)
+
+
+def isolated(still: Canvas, outline: Outline, bar: Tensor) -> Tensor:
+    """Sheer specks in quiet surroundings, with their skirts. A sharp scene's own specks have company."""
+    height, wide = outline.values - outline.level, Outline.of(still.values, still.stride, spacing=2)
+    outlying = height.abs() > bar.maximum(3 * outline.deviation)
+    prominent = height.abs() > OVER_DISTRICT * (district_detail(still, height) + 0.5)
+    found = torch.zeros_like(outlying)
+    for channel, (values, row) in enumerate(zip(outline.values, outlying, strict=True)):
+        at = row.nonzero()[:, 0]
+        relative = (values[at[:, None] + still.offsets[0]] - outline.level[channel, at, None]) / height[
+            channel, at, None
+        ]
+        near, ring = relative[:, :ADJACENT].nan_to_num(), relative[:, ADJACENT:].nan_to_num().abs()
+        seeds = prominent[channel, at] & (near <= 1).all(1) & (ring.topk(3).values[:, -1] < QUIET)
+        seeds = at[seeds & ~focused(still, values, at, wide.level[channel], wide.deviation[channel])]
+        skirts = seeds[:, None] + still.offsets[0, :ADJACENT]
+        found[channel, seeds] = True
+        found[channel, skirts[row[skirts] & (height[channel, skirts] * height[channel, seeds, None] > 0)]] = True
+    return found
+
+
+def recurring(canvas: Canvas, each: Outline, still: Canvas) -> Tensor:
+    """Pixels that spike, against both their neighbours and their own median, more often than chance allows there."""
+    spikes = (each.values - each.level).abs() > OUTLYING * each.deviation
+    change = each.values - each.level
+    usual = Outline.of(still.values, still.stride)
+    canvas.as_frames(change).sub_(still.as_frames(usual.values - usual.level))
+    moved = canvas.lay((canvas.as_frames(canvas.values) - still.as_frames(still.values)).movedim(0, -1), 0)
+    spikes &= change.abs().minimum(moved.abs()) > OUTLYING * each.deviation
+    for values, row, level, deviation in zip(each.values, spikes, each.level, each.deviation, strict=True):
+        at = row.nonzero()[:, 0]
+        around = (
+            (values[at[:, None] + canvas.offsets[0, :ADJACENT]] - level[at, None]) / (values - level)[at, None]
+        ) > 0.5
+        row[at] = (around.sum(1) < 2) & ~focused(canvas, values, at, level, deviation)
+    counts = canvas.as_frames(spikes).sum(1).float().numpy()
+    nearby = (49 * ndimage.uniform_filter(counts, (1, 7, 7)) - counts) / 48
+    often = counts >= 3
+    often[often] = special.pdtrc(counts[often] - 1, np.maximum(nearby, counts.mean())[often]) < BY_CHANCE
+    return torch.from_numpy(often)

@@ -1,0 +1,90 @@
+"""Dead and stuck rows and columns, found in each frame alone.
+
+Such a line starts at the frame's edge, and keeps one level while the picture on both sides of it varies.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import uniform_filter1d
+
+from unspeck.maths.chunks import chunks
+from unspeck.maths.robust import column_quantiles
+
+SMALLEST_FRAME = 24
+SHORTEST_PART = 64  # of a line that is noisy, or that stops inside the frame
+HEAD = 16  # the first values of a line, which give its level
+WIDEST = 3
+WOBBLE = 0.15  # of a noisy dead line, as a share of its depth
+
+
+def dead_lines(frames: NDArray) -> NDArray[np.bool_]:
+    """Which values of (n, height, width, channels) `frames` lie on a dead or stuck line."""
+    found = np.zeros(frames.shape, bool)
+    if min(frames.shape[1:3]) >= SMALLEST_FRAME:
+        with np.errstate(invalid="ignore", over="ignore"):
+            for order in ((0, 3, 1, 2), (0, 3, 2, 1)):
+                for direction in (1, -1):
+                    mark_runs(*(array.transpose(order)[..., ::direction] for array in (frames, found)))
+    return found
+
+
+def mark_runs(lines: NDArray, found: NDArray[np.bool_]) -> None:
+    """Mark the runs that start at the left of (n, channels, lines, length)."""
+    heads = lines[..., :HEAD].astype(np.float32)
+    gaps = np.abs(heads - uniform_filter1d(np.nan_to_num(heads), 2 * WIDEST + 3, axis=2))
+    steady = np.count_nonzero(np.abs(np.diff(heads)) < WOBBLE * gaps[..., 1:], axis=-1) >= HEAD // 2
+    candidates, (count, length) = np.argwhere(steady), lines.shape[2:]
+    runs = []
+    for part in chunks(len(candidates), length):
+        frame, channel, line = candidates[part].T[..., None]
+        beside = line + np.arange(-WIDEST - 1, WIDEST + 2)
+        inside = (beside >= 0) & (beside < count)
+        bands = np.where(inside[..., None], lines[frame, channel, beside.clip(0, count - 1)].astype(float), np.nan)
+        levels, lengths, outermost = measure_runs(bands)
+        runs += [run for run in zip(*candidates[part].T, levels, lengths, outermost, strict=True) if run[4]]
+    # A picture's own border looks the same, so the outermost lines need a like line within the frame.
+    witnessed = {(frame, channel, level) for frame, channel, _, level, _, outermost in runs if not outermost}
+    for frame, channel, line, level, length, _ in runs:
+        found[frame, channel, line, :length] |= (frame, channel, level) in witnessed
+
+
+def median_where(values: NDArray, chosen: NDArray[np.bool_]) -> NDArray:
+    return column_quantiles(np.where(chosen, values, np.nan).T, [0.5])[0]
+
+
+def measure_runs(bands: NDArray) -> tuple[NDArray, NDArray[np.intp], NDArray[np.bool_]]:
+    """For the middle line of each band: its level, the length that is dead, and whether it is at the frame's edge."""
+    middle, length, index = WIDEST + 1, bands.shape[-1], np.arange(len(bands))
+    line = bands[:, middle]
+    level = column_quantiles(line[:, :HEAD].T, [0.5]).T
+    exact = np.count_nonzero(line[:, :HEAD] == level, axis=1) > HEAD // 2
+    depth = np.fmax.reduce(column_quantiles(bands[..., :HEAD].reshape(-1, HEAD).T, [0.5]).reshape(len(bands), -1), 1)
+    alike = np.abs(bands - level[..., None]) <= (WOBBLE * (depth - level[:, 0]) * ~exact)[:, None, None]
+    lengths = np.where(alike[:, middle], 1, -3).cumsum(axis=1).argmax(axis=1) + 1
+    lengths[lengths > 0.9 * length] = length
+    run = np.arange(length) < lengths[:, None]
+
+    # The flanks are the nearest lines that are not dead too.
+    sound = np.count_nonzero(alike & run[:, None], axis=2) < 0.75 * lengths[:, None]
+    up, down = (side.argmax(axis=1) + 1 for side in (sound[:, middle - 1 :: -1], sound[:, middle + 1 :]))
+    thin = (up + down <= WIDEST + 1) & sound[index, middle - up] & sound[index, middle + down]
+    above, below = bands[index, middle - up], bands[index, middle + down]
+    farther = [bands[index, (middle + step).clip(0, 2 * middle)] for step in (-up - 1, down + 1)]
+    top, bottom = (np.isnan(flank).all(axis=1, keepdims=True) for flank in (above, below))
+    above, below = np.where(top, farther[1], above), np.where(bottom, farther[0], below)
+
+    gaps = np.minimum(np.abs(above - level), np.abs(below - level))
+    gap = median_where(gaps, run & (gaps > 0))
+    varied = np.count_nonzero((np.diff(above) != 0) & (np.diff(below) != 0) & run[:, 1:], axis=1) > np.maximum(
+        lengths / 5, 20
+    )
+    ridge = gap > 0.75 * median_where(np.abs(above - below), run & (gaps > 0))
+    skirt = np.fmax(*(median_where(np.abs(far - near), run) for far, near in zip(farther, (above, below), strict=True)))
+    dark, bright = (
+        np.count_nonzero(run & side(above, level) & side(below, level), axis=1) > 0.9 * lengths
+        for side in (np.greater_equal, np.less_equal)
+    )
+    long, whole = lengths >= SHORTEST_PART, lengths == length
+    stuck = exact & (whole | (long & (dark | bright)))
+    dead = ~exact & long & whole & dark & (skirt < WOBBLE * gap) & (up + down == 2)
+    return level[:, 0], lengths * (thin & varied & ridge & (stuck | dead)), (top | bottom)[:, 0]

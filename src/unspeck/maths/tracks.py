@@ -1,0 +1,98 @@
+"""Long tracks of particles, found in each frame alone.
+
+A track is straight, bright, sharper than any lens allows, and ragged, since a particle sheds energy in bursts.
+A drawn line is as sharp, but is even. The network cannot tell: each pixel of a track foretells the next.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from unspeck.maths.robust import column_quantiles
+
+HEIGHT = 25  # in median steps between neighbours, as is the next
+BURST = 6
+RAGGED = 0.05
+SHORTEST = 8
+SMALLEST_FRAME = 48
+REACH = 2  # from a crest to the ground
+SHEER = 0.045  # the product of a crest's two sides, over its square. A spot 1.5 pixels wide has twice that
+CORE = 0.15
+CROWDED = 0.02  # where ridges are commoner than this, they are the picture or dense corruption
+OVER_CREASES = 8
+STEPS = 2**14
+
+
+def find_tracks(frames: NDArray) -> NDArray[np.bool_]:
+    """Which values of (n, height, width, channels) `frames` are the core of a track."""
+    found = np.zeros(frames.shape, bool)
+    if min(frames.shape[1:3]) < SMALLEST_FRAME:
+        return found
+    with np.errstate(invalid="ignore", over="ignore"):
+        for channel in range(frames.shape[3]):
+            planes = frames[..., channel].astype(np.float32)
+            noise, bar = measure_grain(planes)
+            if not np.any(np.fmax.reduce(planes, (1, 2)) - np.fmin.reduce(planes, (1, 2)) > bar):
+                continue
+            ridges = ridges_in(planes, bar[:, None, None])
+            counts = np.count_nonzero(ridges, axis=(1, 2))
+            for frame in np.flatnonzero((counts >= SHORTEST) & (counts < CROWDED * planes[0].size + 100)):
+                mark_tracks(planes[frame], ridges[frame], noise[frame], found[frame, ..., channel])
+    return found
+
+
+def measure_grain(planes: NDArray) -> tuple[NDArray, NDArray]:
+    """Each plane's median step, and the least height of a track in it.
+
+    A sharp scene has dark creases as well as bright ones, which a detector's tracks do not make.
+    """
+    steps = np.diff(planes[:, :: max(1, planes[0].size // STEPS)])
+    noise = column_quantiles(np.abs(steps).reshape(len(planes), -1).T, [0.5])[0]
+    creases = column_quantiles(np.minimum(-steps[..., :-1], steps[..., 1:]).reshape(len(planes), -1).T, [0.999])[0]
+    return noise, np.where(noise > 0, np.maximum(HEIGHT * noise, OVER_CREASES * creases), np.inf)
+
+
+def ridges_in(planes: NDArray, bar: NDArray) -> NDArray[np.bool_]:
+    """Values more than `bar` above the ground on both sides, across rows or columns."""
+    padded = np.pad(planes, ((0, 0), (REACH, REACH), (REACH, REACH)), constant_values=-np.inf)
+    near, middle, far = slice(-2 * REACH), slice(REACH, -REACH), slice(2 * REACH, None)
+    ground = np.maximum(padded[:, near, middle], padded[:, far, middle])
+    np.minimum(ground, np.maximum(padded[:, middle, near], padded[:, middle, far]), out=ground)
+    return planes - ground > bar
+
+
+def mark_tracks(plane: NDArray, ridges: NDArray[np.bool_], noise: float, found: NDArray[np.bool_]) -> None:
+    labels = ndimage.label(ridges, np.ones((3, 3)))[0]
+    rows, columns = ridges.nonzero()
+    owners = labels[rows, columns]
+    order, sizes = owners.argsort(kind="stable"), np.bincount(owners)
+    ends = sizes.cumsum()
+    for label in np.flatnonzero(sizes >= SHORTEST):
+        own = order[ends[label - 1] : ends[label]]
+        if np.ptp(rows[own]) >= np.ptp(columns[own]):
+            mark_upright(plane, rows[own], columns[own], noise, found)
+        else:
+            mark_upright(plane.T, columns[own], rows[own], noise, found.T)
+
+
+def mark_upright(plane: NDArray, rows: NDArray, columns: NDArray, noise: float, found: NDArray[np.bool_]) -> None:
+    """Judge one ridge that runs down the plane more than across it."""
+    along = np.arange(rows.min(), rows.max() + 1)[:, None]
+    if len(along) < SHORTEST:
+        return
+    course = np.polynomial.Polynomial.fit(rows, columns, 1)
+    if np.abs(columns - course(rows)).max() > REACH:
+        return
+    across = np.rint(course(along)).astype(int) + np.arange(-REACH - 1, REACH + 2)
+    across = across.clip(0, plane.shape[1] - 1)
+    sections = plane[along, across].astype(float)
+    sections = (sections - np.minimum(sections[:, :1], sections[:, -1:])).clip(0)
+    crest = sections[:, 1:-1].argmax(axis=1, keepdims=True) + 1
+    left, top, right = (np.take_along_axis(sections, crest + step, axis=1) for step in (-1, 0, 1))
+    energy = np.where(np.abs(np.arange(across.shape[1]) - crest) <= 1, sections, 0).sum(axis=1)
+    burst = np.median(np.abs(np.diff(energy)))
+    sheer = SHEER ** (1 / (1 + course.deriv()(0) ** 2))  # a slanting section is wider
+    if np.mean(left * right < sheer * top**2) > 0.75 and burst > max(RAGGED * np.median(energy), BURST * noise):
+        core = sections > CORE * top
+        core[:, [0, -1]] = False
+        found[np.broadcast_to(along, core.shape)[core], across[core]] = True
