@@ -100,7 +100,7 @@ class MixtureAutoencoder(TrainedModel, DetectorCleaner):
         self.scaling_ = Scaling.from_arrays(arrays, (planes,))
         self.mixture_ = Mixture(planes, facts["width"], facts["depth"], bool(facts.get("guided")))
         self.occlusions_: Occlusions | None = Occlusions.from_arrays(arrays)
-        set_weights(self.mixture_, arrays)
+        set_weights(self.mixture_, {"law.haloed": np.array(False)} | arrays)
         return self
 
     def _fit(self, sources: list[Source], on_error: OnError | None) -> int:

@@ -32,9 +32,10 @@ class Canvas:
         self.stride = self.width + MARGIN
         self.lead = MARGIN * (self.stride + 1)
         self.values = self.lay(frames, torch.nan)
-        self.guides = self.values.new_empty(0)  # (sides, channels, positions), with NaN for their own suspects
+        self.guides = self.values.new_empty(0)  # (sides, channels, positions)
         self.suspects = torch.zeros_like(self.values, dtype=torch.bool)
         self.spared = torch.zeros_like(self.suspects)
+        self.hidden = torch.zeros_like(self.suspects)  # from their neighbours, whatever the verdict
         self.doubted: Tensor | None = None  # values that are corrupt at even odds
         grid = torch.tensor(NEIGHBOURS, device=frames.device)
         self.offsets = torch.stack(

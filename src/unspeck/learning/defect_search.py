@@ -16,8 +16,10 @@ from unspeck.learning.shapes import focused
 from unspeck.maths.lines import dead_lines
 
 TILE, HALO = 256, 12
-BLOCK, OVER_DISTRICT = 16, 5
+BLOCK, OVER_DISTRICT, LEAST_OVER_DISTRICT = 16, 5, 2
 QUIET = 0.25  # of a speck's height, for the third largest detail two or three pixels away
+MANY = 1e-3  # a share of plain defects that no scene has shown, from which less plain ones count too
+SHEER = 0.05
 OVER_NOISE = 2.5  # a smaller defect does less harm than its repair
 OUTLYING = 5
 ALWAYS = 0.85  # the share of frames
@@ -56,9 +58,12 @@ def search_tile(canvas: Canvas, still: Canvas, dark: bool) -> Tensor:
     return torch.where(always, CERTAIN, (fixed | recurring(canvas, each, still)) * DOUBTFUL).byte().movedim(0, -1)
 
 
-def district_detail(still: Canvas, height: Tensor) -> Tensor:
-    """For each pixel, the detail that a twentieth of the values exceed in the busiest block at or beside its own."""
-    planes = still.as_frames(height.abs())[:, 0]
+def district_detail(still: Canvas) -> Tensor:
+    """For each pixel, the finest detail that a twentieth of the values exceed in the busiest block at or beside its own."""
+    around = torch.stack([still.values.roll(offset, 1) for offset in still.offsets[0, :ADJACENT].tolist()])
+    # Opposite neighbours follow a slope, and the median of the four pairs passes over one bad neighbour.
+    smooth = ((around[[0, 1, 4, 5]] + around[[3, 2, 7, 6]]) / 2).nanmedian(0).values
+    planes = still.as_frames((still.values - smooth).abs())[:, 0]
     padded = pad(planes, (0, -still.width % BLOCK, 0, -still.height % BLOCK), value=torch.nan)
     blocks = padded.unfold(1, BLOCK, BLOCK).unfold(2, BLOCK, BLOCK).flatten(3).nanquantile(0.95, dim=-1).nan_to_num()
     busiest = max_pool2d(blocks, 3, 1, 1).repeat_interleave(BLOCK, 1).repeat_interleave(BLOCK, 2)
@@ -68,20 +73,22 @@ def district_detail(still: Canvas, height: Tensor) -> Tensor:
 def isolated(still: Canvas, outline: Outline, bar: Tensor) -> Tensor:
     """Sheer specks in quiet surroundings, with their skirts. A sharp scene's own specks have company."""
     height, wide = outline.values - outline.level, Outline.of(still.values, still.stride, spacing=2)
-    outlying = height.abs() > bar.maximum(3 * outline.deviation)
-    prominent = height.abs() > OVER_DISTRICT * (district_detail(still, height) + 0.5)
+    prominence = height.abs() / (district_detail(still) + 0.5)
+    outlying = (height.abs() > bar.maximum(3 * outline.deviation)) & (prominence > LEAST_OVER_DISTRICT)
     found = torch.zeros_like(outlying)
     for channel, (values, row) in enumerate(zip(outline.values, outlying, strict=True)):
         at = row.nonzero()[:, 0]
-        relative = (values[at[:, None] + still.offsets[0]] - outline.level[channel, at, None]) / height[
-            channel, at, None
-        ]
-        near, ring = relative[:, :ADJACENT].nan_to_num(), relative[:, ADJACENT:].nan_to_num().abs()
-        seeds = prominent[channel, at] & (near <= 1).all(1) & (ring.topk(3).values[:, -1] < QUIET)
-        seeds = at[seeds & ~focused(still, values, at, wide.level[channel], wide.deviation[channel])]
-        skirts = seeds[:, None] + still.offsets[0, :ADJACENT]
-        found[channel, seeds] = True
-        found[channel, skirts[row[skirts] & (height[channel, skirts] * height[channel, seeds, None] > 0)]] = True
+        at = at[~focused(still, values, at, wide.level[channel], wide.deviation[channel])]
+        around = values[at[:, None] + still.offsets[0]]
+        relative = ((around - outline.level[channel, at, None]) / height[channel, at, None]).nan_to_num()
+        peaks = (relative[:, :ADJACENT] <= 1).all(1)
+        quiet = relative[:, ADJACENT:].abs().topk(3).values[:, -1] < QUIET
+        seeds = peaks & quiet & (prominence[channel, at] > OVER_DISTRICT)
+        if seeds.sum() > MANY * still.height * still.width + 8:
+            seeds |= (relative[:, :2].clamp_min(0) * relative[:, [3, 2]].clamp_min(0)).amin(1) < SHEER
+        skirts = at[seeds, None] + still.offsets[0, :ADJACENT]
+        found[channel, at[seeds]] = True
+        found[channel, skirts[row[skirts] & (relative[seeds, :ADJACENT] > 0)]] = True
     return found
 
 

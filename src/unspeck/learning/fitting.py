@@ -10,7 +10,7 @@ from unspeck.learning.devices import has_bfloat16
 from unspeck.learning.law import CorruptionLaw, crowd_sizes
 from unspeck.learning.mixture import GROUP, Mixture, Verdict
 from unspeck.learning.screen import Outline, screen, show_guides
-from unspeck.learning.tally import Tally, measure_crowding
+from unspeck.learning.tally import Tally, measure_crowding, shows_halos
 from unspeck.learning.training import Schedule, train
 
 COLD_ROUNDS = 20
@@ -67,7 +67,12 @@ class MixtureObjective:
 
     def __init__(self, mixture: Mixture, scene: Scene, batch_size: int, generator: torch.Generator) -> None:
         canvas = Canvas(scene.frames.masked_fill(scene.marks > 0, torch.nan))
-        self.mixture, self.canvas, self.guides = mixture, canvas, scene.guides
+        self.mixture, self.canvas = mixture, canvas
+        show_guides(canvas, scene.guides)
+        # A frame may come alone, or first, or last, so some bands of rows go without guides.
+        for side, guide in enumerate(canvas.guides, 1):
+            bands = torch.arange(guide.shape[1], device=guide.device) // (BAND * canvas.stride) % BANDS
+            guide.masked_fill_((bands == 0) | (bands == side), torch.nan)
         self.marked = canvas.lay(scene.marks, 0) > 0
         self.gaps = self.marked.any(0).nonzero()[:, 0]
         self.bfloat16 = has_bfloat16(canvas.values.device)
@@ -100,15 +105,14 @@ class MixtureObjective:
         mixture, canvas, pixels = self.mixture, self.canvas, self.batches.pixels
         law = mixture.law
         law.find_backgrounds(canvas.values)
-        show_guides(canvas, self.guides, law)
-        # A frame may come alone, or first, or last, so some bands of rows go without guides.
-        bands = torch.arange(canvas.values.shape[1], device=pixels.device) // (BAND * canvas.stride) % BANDS
-        for side, guide in enumerate(canvas.guides, 1):
-            guide.masked_fill_((bands == 0) | (bands == side), torch.nan)
         chance = screen(canvas, law, blobs=True)
         canvas.suspects = law.suspects(slice(None), canvas.values, chance)
         law.crowding[:] = measure_crowding(canvas, pixels[: 500_000 // len(canvas.values)])
         self.plain_hits = (chance > PLAIN_HIT).any(0) & law.has_skirts
+        if law.has_skirts and not law.haloed and shows_halos(canvas, Outline.of(canvas.values, canvas.stride, 2)):
+            law.haloed.fill_(True)
+            screen(canvas, law, blobs=True)
+        canvas.suspects |= canvas.hidden
         if not law.clusters:
             canvas.suspects = law.suspects(slice(None), canvas.values, screen(canvas, law, blobs=False))
         self.batches.favour_contrast(canvas)

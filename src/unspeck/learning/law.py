@@ -72,6 +72,7 @@ class CorruptionLaw(nn.Module):
     background: Tensor  # whether each limit is a background, such as the black around a digit
     span: Tensor  # the width of the bulk of the values
     crowding: Tensor  # the rate in each crowd, or zero where it is no higher than elsewhere
+    haloed: Tensor  # whether hits fade out into their surroundings, as in a radiograph
     together: Tensor  # see `posterior.pattern_masses`
 
     def __init__(self, channels: int) -> None:
@@ -82,6 +83,7 @@ class CorruptionLaw(nn.Module):
         self.register_buffer("background", torch.zeros(channels, 2, dtype=torch.bool))
         self.register_buffer("span", torch.ones(channels))
         self.register_buffer("crowding", torch.zeros(CROWDS))
+        self.register_buffer("haloed", torch.tensor(False))
         self.register_buffer("together", torch.tensor([0.6, 0.2, 0.2]))
 
     def lay_out(self, values: Tensor, outlying: Tensor) -> None:

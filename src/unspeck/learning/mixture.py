@@ -61,7 +61,7 @@ class Mixture(nn.Module):
             suspects[:, : veils.shape[1]] |= veils
         guides = canvas.guide_windows(channels, positions, views)
         context = self.reader(windows, suspects, guides, group, law.span[channels], law.limits[channels])
-        forecast = self.predictor(context, views, group, bfloat16)
+        forecast = self.predictor(context, views, group, bfloat16, bool(law.haloed))
         limits = law.limits_near(channels, context.level)
         mean, deviation = forecast.moments(limits)
         values = canvas.values[channels].index_select(1, positions)
@@ -76,11 +76,16 @@ class Mixture(nn.Module):
             if canvas.doubted is not None:
                 doubted = canvas.doubted[channels].index_select(1, positions)
                 rate, density = rate.where(~doubted, 0.5), density.where(~doubted, any_error(values - mean, deviation))
+            wariness = law.wariness(channels, match)
+            if law.haloed:
+                # Any bright error may be a skirt, so that the network gains nothing by foretelling one.
+                feared = any_error(values - mean, deviation) * (values > mean) * (match.masses[:, 2] > 0)
+                wariness = wariness.maximum(feared / (rate * density))
             agreement = posterior.log_agreement(forecast, values - mean).where(present.all(0), posterior.NEVER)
             corrupt_mass, causes = posterior.pattern_masses(density, rate, law.together, agreement)
         joint = fit.log_mass + corrupt_mass[:, None]
         bits = posterior.pattern_bits(len(values), values.device)
-        wary = joint + (bits.T @ (law.wariness(channels, match).log() * present))[:, None]
+        wary = joint + (bits.T @ (wariness.log() * present))[:, None]
         top = wary.detach().amax((0, 1))
         # The clamps keep denormal numbers, which are very slow, out of the sums and the gradient.
         log_likelihood = top + (wary - top).clamp_min(-30).exp().sum((0, 1)).log()
@@ -96,6 +101,7 @@ class Mixture(nn.Module):
         evidence = Evidence(match, corrupt, present, mean, deviation)
         # A suspect must also be wrong: salt on a white sky does its neighbours no harm.
         suspects = law.suspects(channels, values, corrupt) & ((estimate - values).abs() > 0.5)
+        suspects |= canvas.hidden[channels].index_select(1, positions)
         return Verdict(
             log_likelihood, context.level, context.contrast, evidence, crowd, estimate, suspects, causes * patterns[-1]
         )

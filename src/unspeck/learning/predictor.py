@@ -58,7 +58,7 @@ class Predictor(nn.Module):
                 nn.init.uniform_(layer.weight, -bound, bound, generator=generator)
                 nn.init.zeros_(layer.bias)
 
-    def forward(self, context: Context, views: Tensor, group: int, bfloat16: bool) -> Forecast:
+    def forward(self, context: Context, views: Tensor, group: int, bfloat16: bool, plain: bool) -> Forecast:
         labels = context.level.new_zeros(len(views), self.labels).scatter_(1, views[:, None], 1.0)
         labels[:, len(VIEWS) + group] = 1
         state = self.read(torch.cat([*context.features, labels], dim=1))
@@ -69,6 +69,9 @@ class Predictor(nn.Module):
         output = torch.addmm(self.write.bias[:, None], self.write.weight, state.T).unflatten(0, (-1, COMPONENTS))
 
         logit, shift, loading, log_scale, pinned = output.split([1] + 4 * [self.channels])
+        if plain:  # a second component would serve only to explain faint hits
+            shift, log_scale = shift[:, :1].expand_as(shift), log_scale[:, :1].expand_as(shift)
+            logit = torch.zeros_like(logit)
         if self.channels > 1:
             # Kindred channels move together, and their differences need the finer control.
             shift, loading = (part.lerp(part.mean(0), 0.75 * context.kinship) for part in (shift, loading + 0.3))

@@ -20,12 +20,12 @@ def restore(mixture: Mixture, scene: Scene) -> tuple[Tensor, Tensor]:
     marks = canvas.lay(scene.marks, 0)
     gaps, doubted = marks == CERTAIN, marks == DOUBTFUL
     canvas.values.masked_fill_(gaps, torch.nan)
-    show_guides(canvas, scene.guides, law)
+    show_guides(canvas, scene.guides)
     score = screen(canvas, law, law.clusters)
     if doubted.any():
         canvas.doubted = doubted
         score.masked_fill_(doubted, 0.5)
-    canvas.suspects = law.suspects(slice(None), canvas.values, score)
+    canvas.suspects = law.suspects(slice(None), canvas.values, score) | canvas.hidden
     estimate = canvas.values.clone()
     doubtful = score > DOUBT
     for group, channels in enumerate(mixture.groups):

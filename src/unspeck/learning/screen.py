@@ -12,6 +12,8 @@ from unspeck.learning.shapes import drawn, focused, looks_real, saturated
 
 DOUBT = 0.01  # below this chance of corruption the screen has the last word
 FAINTEST = 1.5  # deviations: a smaller hit is lost in the noise, and not worth the network's time
+GUIDE_REACH = 3.5  # deviations, as is the next
+HALO_REACH = 3.0
 CHUNK = 2**17  # pixels at a time, to stay in the cache
 
 
@@ -67,26 +69,29 @@ def chances(outline: Outline, law: CorruptionLaw) -> Tensor:
     return torch.cat([outline[start : start + CHUNK].judge(law).corrupt for start in starts], dim=1)
 
 
-def show_guides(canvas: Canvas, guides: list[Tensor], law: CorruptionLaw) -> None:
-    """Lay the guides on the canvas without their outliers, so that a hot pixel cannot vouch for itself."""
-    planes = [canvas.lay(guide, torch.nan) for guide in guides]
-    for values in planes:
-        chance = chances(Outline.of(values, canvas.stride), law)
-        values.masked_fill_(law.suspects(slice(None), values, chance), torch.nan)
-    if planes:
-        canvas.guides = torch.stack(planes)
+def show_guides(canvas: Canvas, guides: list[Tensor]) -> None:
+    """Lay the guides on the canvas with their outliers levelled. Even a gap would let a hot pixel vouch for itself."""
+    outlines = [Outline.of(canvas.lay(guide, torch.nan), canvas.stride) for guide in guides]
+    if outlines:
+        canvas.guides = torch.stack(
+            [it.level.where((it.values - it.level).abs_() > GUIDE_REACH * it.deviation, it.values) for it in outlines]
+        )
 
 
 def screen(canvas: Canvas, law: CorruptionLaw, blobs: bool) -> Tensor:
     """A rough chance of corruption for every value. `blobs` adds a wider look, for what fools a 5 x 5 median.
 
-    Drawn lines and focused spots are marked on the canvas as spared.
+    Drawn lines and focused spots are marked on the canvas as spared. Where hits have halos, all else that is bright
+    is marked as hidden: in plain sight, the pixels of one faint hit would vouch for each other.
     """
     outline = Outline.of(canvas.values, canvas.stride)
     score = chances(outline, law)
+    bright = outline.values > outline.level + HALO_REACH * outline.deviation
     if blobs:
         outline = Outline.of(canvas.values, canvas.stride, spacing=2)
         score.clamp_min_(chances(outline, law))
+    canvas.hidden = (bright | (score > SUSPICION) & (outline.values > outline.level)) & law.haloed
+    canvas.spared.zero_()
     for channel, row in enumerate(score):
         doubtful = (row > DOUBT).nonzero()[:, 0]
         doubtful = doubtful[~torch.isin(canvas.values[channel, doubtful], law.common_levels(channel))]
@@ -97,4 +102,5 @@ def screen(canvas: Canvas, law: CorruptionLaw, blobs: bool) -> Tensor:
         row.masked_fill_(saturated(canvas, law, channel), 1.5 * DOUBT)
         row[spared] = 0
         canvas.spared[channel, spared] = True
+    canvas.hidden &= ~canvas.spared
     return score

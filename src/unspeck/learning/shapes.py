@@ -14,8 +14,9 @@ from unspeck.learning.law import DENSE, STUCK_LEVELS, CorruptionLaw
 
 AGREEMENT = 0.04  # as a share of the outlier's height, as are the next two
 CLIFF = 0.15
-MISFIT = 0.13
+FLANK = 0.8
 SOFT = 0.12  # a spot 1.6 pixels wide at half its height
+FAINTEST_SPOT = 5  # deviations
 BEYOND_BORDER = 4.0
 SKIRT = 20  # the nearest neighbours, which belong to a focused peak
 NOTABLE = 0.002  # the share of all corruption from which a stuck level is taken seriously
@@ -41,19 +42,13 @@ def looks_real(
         # Independent hits at this rate would hardly ever be so crowded.
         return outliers[real | ((outlying[around].sum(1) >= 2 + 16 * rate) & ~heaped)]
 
-    # A hit falls back to the level within one pixel. What came through a lens does not, and has a skirt.
-    beside, corners = relative[:, :4], relative[:, 4:]
-    gentle = ~(beside.abs() < CLIFF).any(1) & ~heaped
+    # A hit falls back to the level within one pixel, and what came through a lens does not.
+    gentle = ~(relative[:, :4].abs() < CLIFF).any(1) & ~heaped
     sheer = torch.zeros_like(outlying)
     sheer[outliers] = ~gentle
-    gentle &= sheer[around].sum(1) < 5  # else it is the middle of a blob
-    # In a Gaussian spot each corner is the product of the two sides next to it.
-    products = (beside[:, [0, 3], None] * beside[:, None, [1, 2]]).flatten(1)
-    focused = (relative <= 1).all(1) & (beside >= CLIFF).all(1) & ((corners - products).abs().mean(1) < MISFIT)
-    peaks = outliers[focused & ~stuck]
-    skirts = torch.zeros_like(outlying)
-    skirts[peaks[:, None] + canvas.offsets[0, :SKIRT]] = True
-    return outliers[real | gentle | (skirts[outliers] & ~stuck)]
+    # Else it is the middle of a blob, or the flank of a hit.
+    gentle &= (sheer[around].sum(1) < 5) & ~(sheer[around] & (relative > FLANK)).any(1)
+    return outliers[real | gentle]
 
 
 def focused(canvas: Canvas, values: Tensor, outliers: Tensor, level: Tensor, deviation: Tensor) -> Tensor:
@@ -75,15 +70,18 @@ def focused(canvas: Canvas, values: Tensor, outliers: Tensor, level: Tensor, dev
     soft = (straight >= SOFT).all(1) & (slanting >= SOFT**2).all(1)
     # On a plateau a hit has high neighbours too, but they do not fall away toward the corners.
     curved = (products(-slack)[1].prod(1).sqrt() <= 2.5 * straight.prod(1)) | missing.any(1)
-    cores = (soft & curved & (products(0)[0] >= SOFT).all(1)).nonzero()[:, 0]
+    cores = (soft & curved & (products(-slack / 2)[0] >= SOFT).all(1) & (slack[:, 0] < 2 / FAINTEST_SPOT)).nonzero()[
+        :, 0
+    ]
 
     # The middle of a flat blob is soft as well, but its rim is not.
-    verdicts = torch.zeros_like(values, dtype=torch.int8)
-    verdicts[outliers] = torch.where(soft, 1, -1).to(verdicts)
+    sharp = torch.zeros_like(values, dtype=torch.bool)
+    sharp[outliers] = ~soft
     around = outliers[cores, None] + canvas.offsets[0, :SKIRT]
-    sharp = (verdicts[around] < 0) & ((values[around] - level[outliers[cores], None]) / height[cores] > 0.3)
-    sound, found = sharp.sum(1) <= 2, torch.zeros_like(values, dtype=torch.bool)
-    found[around[sound]] = found[outliers[cores[sound]]] = True
+    shares = (values[around] - level[outliers[cores], None]) / height[cores]
+    sound, found = (sharp[around] & (shares > 0.3)).sum(1) <= 2, torch.zeros_like(sharp)
+    sound &= ~(sharp[around] & (shares > FLANK))[:, :ADJACENT].any(1)  # nor is the flank of a hit a spot
+    found[around[sound[:, None] & (shares < 1)]] = found[outliers[cores[sound]]] = True
     return found[outliers] & soft
 
 

@@ -5,11 +5,14 @@ from torch import Tensor
 
 from unspeck.learning.canvas import ADJACENT, Canvas
 from unspeck.learning.law import BINS, CROWDS, FIRST_HIT, STUCK_LEVELS, CorruptionLaw, Evidence, crowd_sizes
+from unspeck.learning.screen import Outline
 
 RAREST = 1e-8  # no bin is impossible, so a gross outlier of a new kind is still caught
 COMMONEST = 0.7
 TELLING = 3.0, 23.0  # deviations from the forecast at which a bin starts and stops gaining weight
 FULL_WEIGHT = (TELLING[1] - TELLING[0]) ** 2
+KEEN = 1.5, 4.5  # the same where hits have a halo
+HALO = 4  # skewed noise and texture made the bright side up to 2.6 times as common, and real halos 7 times
 CLUSTERED = 3.0  # a smaller excess among crowds also arises from false alarms in fine texture
 CROWD_WEIGHT = 0.02
 LONE = 2e-4  # clean pictures showed under a sixth of this share of spikes
@@ -22,6 +25,8 @@ def telling_weights(law: CorruptionLaw, channels: slice, evidence: Evidence) -> 
     lower, upper = law.lower[channels, :, None], law.upper[channels, :, None]
     origin = evidence.mean[:, None] * (torch.arange(BINS, device=lower.device) < FIRST_HIT)[:, None]
     distance = origin.sub_((lower + upper) / 2).abs_().sub_((upper - lower) / 2).div_(evidence.deviation[:, None] + 0.5)
+    if law.haloed:  # faint hits are the commonest, and the quietest frame must not speak for all
+        return distance.sub_(KEEN[0]).div_(KEEN[1] - KEEN[0]).clamp_(0, 1).square_().mul_(FULL_WEIGHT / 10)
     return distance.clamp_(*TELLING).sub_(TELLING[0]).square_()
 
 
@@ -59,6 +64,15 @@ class Tally:
         single = (evidence.corrupt.sum() - whole.sum()).clamp_min(0)
         self.causes.mul_(keep).add_(torch.cat([single[None], whole])).clamp_min_(1e-3)
         self.law.together[:] = self.causes / self.causes.sum()
+
+
+def shows_halos(canvas: Canvas, outline: Outline) -> bool:
+    """Whether the trusted values beside bright suspects lean bright themselves."""
+    excess = ((outline.values - outline.level) / outline.deviation).flatten()
+    suspects = canvas.suspects.flatten()
+    beside = (suspects & (excess > 8)).nonzero() + canvas.offsets[0, :4]
+    lean = excess[beside][~suspects[beside]]
+    return bool((lean > 1).sum() > HALO * (lean < -1).sum() + 20)
 
 
 def measure_crowding(canvas: Canvas, pixels: Tensor) -> Tensor:
