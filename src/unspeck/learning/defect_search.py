@@ -42,20 +42,19 @@ def search_defects(frames: NDArray, dark: bool) -> NDArray[np.uint8]:
 
 def search_tile(canvas: Canvas, still: Canvas, dark: bool) -> Tensor:
     each, common = Outline.of(canvas.values, canvas.stride), Outline.of(still.values, still.stride, 1 + dark)
-    noise, height = canvas.as_frames(each.deviation).median(1).values, common.values - common.level
+    noise, height = canvas.as_frames(each.deviation).median(1, keepdim=True).values, common.values - common.level
+    bar = still.lay(OVER_NOISE * noise.movedim(0, -1), 0)
     if dark:
         typical = 1.5 * height.abs().nanmedian(1, keepdim=True).values + 0.5
-        fixed = height.abs() > OUTLYING * typical.maximum(common.deviation)
-        fixed = still.as_frames(fixed)[:, 0] & (still.as_frames(height)[:, 0].abs() > OVER_NOISE * noise)
+        plain = doubted = height.abs() > bar.maximum(OUTLYING * typical.maximum(common.deviation))
     else:
-        bar = torch.zeros_like(height)
-        still.as_frames(bar)[:, 0] = OVER_NOISE * noise
-        fixed = still.as_frames(isolated(still, common, bar))[:, 0]
+        plain, doubted = specks(still, common, bar)
 
     frames, detail = canvas.as_frames(canvas.values), canvas.as_frames(each.values - each.level)
     showing = (detail / still.as_frames(height) > 1 / 3) | (frames == still.as_frames(still.values))
-    always = fixed & (showing.float().mean(1) > ALWAYS)
-    return torch.where(always, CERTAIN, (fixed | recurring(canvas, each, still)) * DOUBTFUL).byte().movedim(0, -1)
+    always = still.as_frames(plain)[:, 0] & (showing.float().mean(1) > ALWAYS)
+    at_times = still.as_frames(doubted)[:, 0] | recurring(canvas, each, still)
+    return torch.where(always, CERTAIN, at_times * DOUBTFUL).byte().movedim(0, -1)
 
 
 def district_detail(still: Canvas) -> Tensor:
@@ -70,26 +69,29 @@ def district_detail(still: Canvas) -> Tensor:
     return still.lay(busiest[:, : still.height, : still.width].movedim(0, -1)[None], 0)
 
 
-def isolated(still: Canvas, outline: Outline, bar: Tensor) -> Tensor:
-    """Sheer specks in quiet surroundings, with their skirts. A sharp scene's own specks have company."""
+def specks(still: Canvas, outline: Outline, bar: Tensor) -> tuple[Tensor, Tensor]:
+    """Sheer specks in quiet surroundings, and those with all that is in doubt. A sharp scene's specks have company."""
     height, wide = outline.values - outline.level, Outline.of(still.values, still.stride, spacing=2)
     prominence = height.abs() / (district_detail(still) + 0.5)
-    outlying = (height.abs() > bar.maximum(3 * outline.deviation)) & (prominence > LEAST_OVER_DISTRICT)
-    found = torch.zeros_like(outlying)
-    for channel, (values, row) in enumerate(zip(outline.values, outlying, strict=True)):
-        at = row.nonzero()[:, 0]
+    outlying = height.abs() > bar.maximum(3 * outline.deviation)
+    raised = outlying | ((wide.values - wide.level).abs() > bar.maximum(2 * wide.deviation))
+    plain, doubted = torch.zeros_like(outlying), torch.zeros_like(outlying)
+    for channel, values in enumerate(outline.values):
+        at = outlying[channel].nonzero()[:, 0]
         at = at[~focused(still, values, at, wide.level[channel], wide.deviation[channel])]
-        around = values[at[:, None] + still.offsets[0]]
-        relative = ((around - outline.level[channel, at, None]) / height[channel, at, None]).nan_to_num()
-        peaks = (relative[:, :ADJACENT] <= 1).all(1)
+        around = at[:, None] + still.offsets[0]
+        relative = ((values[around] - outline.level[channel, at, None]) / height[channel, at, None]).nan_to_num()
         quiet = relative[:, ADJACENT:].abs().topk(3).values[:, -1] < QUIET
-        seeds = peaks & quiet & (prominence[channel, at] > OVER_DISTRICT)
+        seeds = (relative[:, :ADJACENT] <= 1).all(1) & quiet & (prominence[channel, at] > OVER_DISTRICT)
         if seeds.sum() > MANY * still.height * still.width + 8:
-            seeds |= (relative[:, :2].clamp_min(0) * relative[:, [3, 2]].clamp_min(0)).amin(1) < SHEER
-        skirts = at[seeds, None] + still.offsets[0, :ADJACENT]
-        found[channel, at[seeds]] = True
-        found[channel, skirts[row[skirts] & (relative[seeds, :ADJACENT] > 0)]] = True
-    return found
+            sheer = (relative[:, :2].clamp_min(0) * relative[:, [3, 2]].clamp_min(0)).amin(1) < SHEER
+            seeds |= sheer & (prominence[channel, at] > LEAST_OVER_DISTRICT)
+            doubted[channel, at[sheer]] = True
+        skirts = around[seeds, :ADJACENT][relative[seeds, :ADJACENT] > 0]
+        plain[channel, at[seeds]] = True
+        plain[channel, skirts] |= outlying[channel, skirts] & (prominence[channel, skirts] > LEAST_OVER_DISTRICT)
+        doubted[channel, skirts] |= raised[channel, skirts]
+    return plain, plain | doubted
 
 
 def recurring(canvas: Canvas, each: Outline, still: Canvas) -> Tensor:
