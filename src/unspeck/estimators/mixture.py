@@ -118,6 +118,7 @@ class MixtureAutoencoder(TrainedModel, DetectorCleaner):
             mapped = places.cut(lambda number: maps[sources[frames.owner(number)].shape[1:3]])
             defects = np.nan_to_num(mapped).astype(np.uint8)
         guides = [places.cut(partial(frames.neighbour, shift=side), self.scaling_) for side in SIDES * temporal]
+        guides = [without(defects, guide) for guide in guides]
         scene = scene_on(
             choose_device(self.device), self.scaling_.apply(crops), marks_of(crops, defects, False), guides
         )
@@ -144,8 +145,8 @@ class MixtureAutoencoder(TrainedModel, DetectorCleaner):
         marks = [marks_of(*pair, self.fill_missing) for pair in zip(planes, map(self._defects_in, blocks), strict=True)]
         guides = []
         if self.temporal_:
-            ends = [None if frame is None else self.scaling_.apply(self._as_planes(frame)) for frame in beyond]
-            guides = shifted([self.scaling_.apply(block) for block in planes], ends)
+            ends = [None if frame is None else self._as_guide(frame) for frame in beyond]
+            guides = shifted(list(map(self._as_guide, blocks)), ends)
 
         def on_batch(batch: Batch) -> Planes:
             parts = batch.gather(planes, self.scaling_), batch.gather(marks), [batch.gather(side) for side in guides]
@@ -156,6 +157,13 @@ class MixtureAutoencoder(TrainedModel, DetectorCleaner):
         if self.occlusions and self.occlusions_:
             self.occlusions_.overrule(planes, self.scaling_, results)
         return results
+
+    def _as_guide(self, block: NDArray) -> NDArray[np.float32]:
+        return without(self._planes_map(block.shape[1:3]), self.scaling_.apply(self._as_planes(block)))
+
+
+def without(defects: NDArray[np.uint8] | None, frames: NDArray[np.float32]) -> NDArray[np.float32]:
+    return frames if defects is None else np.where(defects > 0, np.float32(np.nan), frames)
 
 
 def is_series(frames: Frames) -> bool:

@@ -32,7 +32,7 @@ class Canvas:
         self.stride = self.width + MARGIN
         self.lead = MARGIN * (self.stride + 1)
         self.values = self.lay(frames, torch.nan)
-        self.guides = self.values.new_empty(0)  # (sides, channels, positions)
+        self.guides = self.values.new_empty(0)  # (sides, channels, positions), with NaN for their suspects
         self.suspects = torch.zeros_like(self.values, dtype=torch.bool)
         self.spared = torch.zeros_like(self.suspects)
         self.hidden = torch.zeros_like(self.suspects)  # from their neighbours, whatever the verdict
@@ -63,10 +63,8 @@ class Canvas:
         index = self.neighbours(positions, views)
         return gather(self.values[channels], index), gather(self.suspects[channels], index)
 
-    def guide_windows(self, channels: slice, positions: Tensor, views: Tensor) -> Tensor | None:
+    def guide_windows(self, channels: slice, positions: Tensor, views: Tensor) -> Tensor:
         """(sides, channels, batch, the centre and its nearest neighbours)."""
-        if not len(self.guides):
-            return None
         index = torch.cat([positions[:, None], self.neighbours(positions, views)[:, :GUIDED]], dim=1)
         return torch.stack([gather(guide[channels], index) for guide in self.guides])
 

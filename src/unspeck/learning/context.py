@@ -50,7 +50,8 @@ class ContextReader(nn.Module):
 
     def __init__(self, channels: int, groups: int, guided: bool) -> None:
         super().__init__()
-        self.size = (2 * channels + 1) * len(NEIGHBOURS) + (3 + guided * FEATURES) * channels + 1
+        self.guide_size = guided * FEATURES * channels
+        self.size = (2 * channels + 1) * len(NEIGHBOURS) + 3 * channels + 1 + self.guide_size
         grid = torch.tensor(NEIGHBOURS, dtype=torch.float32)
         apart = (grid[:, None] - grid).square().sum(-1)
         blur = torch.where(apart > 0, apart**-2.5, 0)
@@ -62,7 +63,10 @@ class ContextReader(nn.Module):
     def forward(
         self, windows: Tensor, suspects: Tensor, guides: Tensor | None, group: int, span: Tensor, limits: Tensor
     ) -> Context:
-        """`windows` and `suspects` are (channels, batch, neighbours); `span` and `limits` are by channel."""
+        """`windows` and `suspects` are (channels, batch, neighbours); `span` and `limits` are by channel.
+
+        `guides` are for the last few windows.
+        """
         values, kinship = windows.nan_to_num(), self.kinship[group]
         shown = torch.eq(values, windows, out=torch.empty_like(values)).mul_(~suspects)
         low, high = (torch.eq(windows, limit[:, None, None], out=torch.empty_like(values)) for limit in limits.T)
@@ -76,7 +80,10 @@ class ContextReader(nn.Module):
         contrast = (values.abs() @ self.nearness).sum(0) / (shown @ self.nearness).sum(0).clamp_min(1e-6) + 1
         values /= contrast[:, None]
 
-        guidance = [] if guides is None else guide_features(values, shown, guides, self.nearness)
+        guidance = values.new_zeros(values.shape[1], self.guide_size)
+        if guides is not None:
+            last = slice(-guides.shape[2], None)
+            guidance[last] = guide_features(values[:, last], shown[:, last], guides, self.nearness)
         hidden = 1 - shown
         guess = (values @ self.blur).div_((shown @ self.blur).add_(1e-3))
         if len(values) > 1:
@@ -87,6 +94,6 @@ class ContextReader(nn.Module):
 
         # Saturation is marked whether suspect or not: a black neighbour may be pepper or background.
         summaries = torch.cat([(level / span[:, None]).asinh(), low @ self.nearness, high @ self.nearness])
-        features = [*values, *hidden, high.sub_(low).mean(0), summaries.T, contrast.log()[:, None] - 2, *guidance]
+        features = [*values, *hidden, high.sub_(low).mean(0), summaries.T, contrast.log()[:, None] - 2, guidance]
         leeway = (4 + span[:, None] / contrast)[:, None]
         return Context(features, level, contrast, leeway, kinship)

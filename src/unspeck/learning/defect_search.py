@@ -30,17 +30,20 @@ def search_defects(frames: NDArray, dark: bool) -> NDArray[np.uint8]:
     """The map for (n, height, width, channels) `frames`. In `dark` frames nothing is real, so all detail counts."""
     count, height, width, _ = frames.shape
     scaling = Scaling.of(frames[:: 1 + count // 4, :TILE, :TILE].astype(float))
-    defects, still = np.zeros(frames.shape[1:], np.uint8), np.empty(frames.shape[1:], np.float32)
+    still = np.empty((1, *frames.shape[1:]), np.float32)
+    for tile in tiles(height, width, TILE):
+        still[0, *tile.core] = torch.from_numpy(scaling.apply(frames[:, *tile.core])).nanmedian(0).values.numpy()
+    lines = dead_lines(still)
+    defects, still[lines] = lines[0] * np.uint8(CERTAIN), np.nan
     for tile in tiles(height, width, TILE, HALO):
-        scaled = torch.from_numpy(scaling.apply(frames[:, *tile.outer]))
-        median = scaled.nanmedian(0, keepdim=True).values
-        defects[tile.core] = search_tile(Canvas(scaled), Canvas(median), dark)[tile.inner].numpy()
-        still[tile.core] = median[0, *tile.inner].numpy()
-    defects[dead_lines(still[None])[0]] = CERTAIN
+        canvases = (
+            Canvas(torch.from_numpy(part)) for part in (scaling.apply(frames[:, *tile.outer]), still[:, *tile.outer])
+        )
+        defects[tile.core] = np.maximum(defects[tile.core], search_tile(*canvases, dark=dark)[tile.inner].numpy())
     return defects
 
 
-def search_tile(canvas: Canvas, still: Canvas, dark: bool) -> Tensor:
+def search_tile(canvas: Canvas, still: Canvas, *, dark: bool) -> Tensor:
     each, common = Outline.of(canvas.values, canvas.stride), Outline.of(still.values, still.stride, 1 + dark)
     noise, height = canvas.as_frames(each.deviation).median(1, keepdim=True).values, common.values - common.level
     bar = still.lay(OVER_NOISE * noise.movedim(0, -1), 0)
@@ -58,7 +61,7 @@ def search_tile(canvas: Canvas, still: Canvas, dark: bool) -> Tensor:
 
 
 def district_detail(still: Canvas) -> Tensor:
-    """For each pixel, the finest detail that a twentieth of the values exceed in the busiest block at or beside its own."""
+    """The finest detail that a twentieth of the values exceed, in the busiest block at or beside each pixel's."""
     around = torch.stack([still.values.roll(offset, 1) for offset in still.offsets[0, :ADJACENT].tolist()])
     # Opposite neighbours follow a slope, and the median of the four pairs passes over one bad neighbour.
     smooth = ((around[[0, 1, 4, 5]] + around[[3, 2, 7, 6]]) / 2).nanmedian(0).values
@@ -70,7 +73,7 @@ def district_detail(still: Canvas) -> Tensor:
 
 
 def specks(still: Canvas, outline: Outline, bar: Tensor) -> tuple[Tensor, Tensor]:
-    """Sheer specks in quiet surroundings, and those with all that is in doubt. A sharp scene's specks have company."""
+    """The plain defects, and all that are in doubt. Plain is sheer and alone: a sharp scene's specks have company."""
     height, wide = outline.values - outline.level, Outline.of(still.values, still.stride, spacing=2)
     prominence = height.abs() / (district_detail(still) + 0.5)
     outlying = height.abs() > bar.maximum(3 * outline.deviation)

@@ -19,7 +19,7 @@ SCREEN_AT = (0, 100, 300)  # steps by which the law has changed enough to start 
 NOVICE_STEPS = 250  # until then the network is too poor to overrule the screen, or the cold start on stuck levels
 VEILED_SHARE = 1 / 16
 MOST_VEILED = 1 / 3
-BAND, BANDS = 16, 13
+GUIDED_SHARE = 1 / 3
 PLAIN_HIT = 0.7  # the screen's chance from which a clustered hit teaches the network nothing
 
 
@@ -67,12 +67,7 @@ class MixtureObjective:
 
     def __init__(self, mixture: Mixture, scene: Scene, batch_size: int, generator: torch.Generator) -> None:
         canvas = Canvas(scene.frames.masked_fill(scene.marks > 0, torch.nan))
-        self.mixture, self.canvas = mixture, canvas
-        show_guides(canvas, scene.guides)
-        # A frame may come alone, or first, or last, so some bands of rows go without guides.
-        for side, guide in enumerate(canvas.guides, 1):
-            bands = torch.arange(guide.shape[1], device=guide.device) // (BAND * canvas.stride) % BANDS
-            guide.masked_fill_((bands == 0) | (bands == side), torch.nan)
+        self.mixture, self.canvas, self.guides = mixture, canvas, scene.guides
         self.marked = canvas.lay(scene.marks, 0) > 0
         self.gaps = self.marked.any(0).nonzero()[:, 0]
         self.bfloat16 = has_bfloat16(canvas.values.device)
@@ -89,10 +84,15 @@ class MixtureObjective:
         if group == 0:
             self.batch = next(self.batches)
         channels, (positions, views, chances) = self.mixture.groups[group], self.batch
-        verdict = self.mixture(self.canvas, group, positions, views, self.veils(channels, self.batch), self.bfloat16)
+        guided, veils = int(GUIDED_SHARE * len(positions)) * bool(self.guides), self.veils(channels, self.batch)
+        verdict = self.mixture(self.canvas, group, positions, views, veils, self.bfloat16, guided)
 
+        # Only plain windows have a say in the law and the suspects. Guides would blame what has moved.
+        plain = slice(0 if veils is None else veils.shape[1], len(positions) - guided)
+        for part in (verdict.evidence.present, verdict.evidence.corrupt, verdict.causes):
+            part[:, : plain.start] = part[:, plain.stop :] = 0
         if step >= NOVICE_STEPS:
-            self.canvas.suspects[channels, positions] = verdict.suspects
+            self.canvas.suspects[channels, positions[plain]] = verdict.suspects[:, plain]
         keep = 1 - 1 / (5 + visit / 5)  # counts span the last fifth of the run
         self.tally.count_bins(
             channels, verdict.evidence, verdict.crowd, keep, inertia=1e12 if step < NOVICE_STEPS else 1e4
@@ -105,6 +105,7 @@ class MixtureObjective:
         mixture, canvas, pixels = self.mixture, self.canvas, self.batches.pixels
         law = mixture.law
         law.find_backgrounds(canvas.values)
+        show_guides(canvas, self.guides, law)
         chance = screen(canvas, law, blobs=True)
         canvas.suspects = law.suspects(slice(None), canvas.values, chance)
         law.crowding[:] = measure_crowding(canvas, pixels[: 500_000 // len(canvas.values)])

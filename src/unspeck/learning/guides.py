@@ -27,8 +27,11 @@ def frames_agree(crops: NDArray, following: NDArray) -> bool:
     return bool(paired.any() and np.mean(agreement > AGREEMENT) > AGREEING_SHARE)
 
 
-def guide_features(values: Tensor, shown: Tensor, guides: Tensor, nearness: Tensor) -> list[Tensor]:
-    """`values` are a window's, in contrasts. `guides` is (sides, channels, batch, centre and neighbours), with NaN."""
+def guide_features(values: Tensor, shown: Tensor, guides: Tensor, nearness: Tensor) -> Tensor:
+    """`values` are a window's, in contrasts. `guides` is (sides, channels, batch, centre and neighbours), with NaN.
+
+    With no guides the features, (batch, something), are all 0.
+    """
     own, centre, around = values[..., :GUIDED], guides[..., :1], guides[..., 1:]
     both = shown[..., :GUIDED] * ~around.isnan()
     around = around.nan_to_num()
@@ -45,8 +48,8 @@ def guide_features(values: Tensor, shown: Tensor, guides: Tensor, nearness: Tens
     level = mean(around, close)
     foretold = (gain * (centre - level)).nan_to_num_()
     errors = (gain * (around - level) - (own - mean(own, close))).mul_(both * ~centre.isnan())[..., :ADJACENT]
-    features = torch.cat([2 * foretold, errors, 3 * fit, centre.isnan()], dim=-1).clamp_(-16, 16)
-    return list(features.flatten(0, 1))
+    features = torch.cat([2 * foretold, errors, 3 * fit, ~centre.isnan()], dim=-1).clamp_(-16, 16)
+    return features.permute(2, 0, 1, 3).flatten(1)
 
 
 def shifted(blocks: list[NDArray], beyond: list[NDArray | None]) -> list[list[NDArray]]:

@@ -51,15 +51,19 @@ class Mixture(nn.Module):
         views: Tensor,
         veils: Tensor | None = None,
         bfloat16: bool = False,
+        guided: int = 0,
     ) -> Verdict:
-        """Judge one group of channels at `positions`. `veils` hide more neighbours in the first few windows."""
+        """Judge one group of channels at `positions`.
+
+        `veils` hide more neighbours in the first few windows. The last `guided` see the frames before and after.
+        """
         channels, law = self.groups[group], self.law
         windows, suspects = canvas.windows(channels, positions, views)
         crowd = crowd_sizes(suspects)
         rate = law.local_rate(channels, crowd)
         if veils is not None:
             suspects[:, : veils.shape[1]] |= veils
-        guides = canvas.guide_windows(channels, positions, views)
+        guides = canvas.guide_windows(channels, positions[-guided:], views[-guided:]) if guided else None
         context = self.reader(windows, suspects, guides, group, law.span[channels], law.limits[channels])
         forecast = self.predictor(context, views, group, bfloat16, bool(law.haloed))
         limits = law.limits_near(channels, context.level)
@@ -98,7 +102,7 @@ class Mixture(nn.Module):
             expected = posterior.expected_values(forecast, fit.factor_mean, fit.factor_variance, limits)
             trusted = (1 - bits[..., None]) * present[:, None]
             estimate = (expected * weight).sum(2).lerp(patterns * values[:, None], trusted).sum(1)
-        evidence = Evidence(match, corrupt, present, mean, deviation)
+        evidence = Evidence(match, corrupt, present.clone(), mean, deviation)
         # A suspect must also be wrong: salt on a white sky does its neighbours no harm.
         suspects = law.suspects(channels, values, corrupt) & ((estimate - values).abs() > 0.5)
         suspects |= canvas.hidden[channels].index_select(1, positions)

@@ -10,6 +10,7 @@ from unspeck.learning.screen import DOUBT, screen, show_guides
 
 SWEEPS = 4
 BATCH = 4096
+MISLEADING = 0.1  # the chance that the frames before and after mislead
 UNSETTLED = 20  # a changed verdict reopens those of this many nearest neighbours
 
 
@@ -20,7 +21,7 @@ def restore(mixture: Mixture, scene: Scene) -> tuple[Tensor, Tensor]:
     marks = canvas.lay(scene.marks, 0)
     gaps, doubted = marks == CERTAIN, marks == DOUBTFUL
     canvas.values.masked_fill_(gaps, torch.nan)
-    show_guides(canvas, scene.guides)
+    show_guides(canvas, scene.guides, law)
     score = screen(canvas, law, law.clusters)
     if doubted.any():
         canvas.doubted = doubted
@@ -30,6 +31,8 @@ def restore(mixture: Mixture, scene: Scene) -> tuple[Tensor, Tensor]:
     doubtful = score > DOUBT
     for group, channels in enumerate(mixture.groups):
         settle(mixture, canvas, group, doubtful[channels].any(0), score[channels], estimate[channels])
+    for group, channels in enumerate(mixture.groups if scene.guides else ()):
+        consult_guides(mixture, canvas, group, score[channels], estimate[channels])
     if gaps.any():
         for group, channels in enumerate(mixture.groups):
             fill_gaps(mixture, canvas, group, gaps[channels], estimate[channels])
@@ -62,6 +65,18 @@ def settle(mixture: Mixture, canvas: Canvas, group: int, stale: Tensor, score: T
         stale[changed[:, None] + canvas.offsets[0, :UNSETTLED]] = True
 
 
+def consult_guides(mixture: Mixture, canvas: Canvas, group: int, score: Tensor, estimate: Tensor) -> None:
+    """Let the frames before and after refine the estimates, and add to the doubt. They never take from it."""
+    doubtful = (score > DOUBT).any(0).nonzero()[:, 0]
+    for positions in doubtful.split(BATCH) if len(doubtful) else ():
+        verdict = mixture(canvas, group, positions, torch.zeros_like(positions), guided=len(positions))
+        alone, guided = score[:, positions], verdict.evidence.corrupt
+        # Odds against corruption add up, as the clean value follows one forecast or the other.
+        both = 1 / ((1 - MISLEADING) / guided.clamp_min(1e-9) + MISLEADING / alone.clamp_min(1e-9))
+        estimate[:, positions] = verdict.estimate.where(guided > alone.clamp_max(0.9), estimate[:, positions])
+        score[:, positions] = alone.maximum(both)
+
+
 def fill_gaps(mixture: Mixture, canvas: Canvas, group: int, wanted: Tensor, estimate: Tensor) -> None:
     """Fill the `wanted` missing values, from the rim of each hole inward, writing to `estimate`."""
     channels = mixture.groups[group]
@@ -72,7 +87,10 @@ def fill_gaps(mixture: Mixture, canvas: Canvas, group: int, wanted: Tensor, esti
         if not on_rim.any():
             return
         rim, gaps = gaps[on_rim], gaps[~on_rim]
-        verdicts = (mixture(canvas, group, part, torch.zeros_like(part)) for part in rim.split(BATCH))
+        guided = bool(len(canvas.guides))
+        verdicts = (
+            mixture(canvas, group, part, torch.zeros_like(part), guided=guided * len(part)) for part in rim.split(BATCH)
+        )
         # Fed its own guesses the network drifts, so deeper in a hole the level is simply carried on.
         filled = torch.cat([verdict.estimate if first else verdict.level for verdict in verdicts], dim=1)
         missing, first = canvas.values[channels, rim].isnan(), False

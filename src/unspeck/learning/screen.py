@@ -12,8 +12,7 @@ from unspeck.learning.shapes import drawn, focused, looks_real, saturated
 
 DOUBT = 0.01  # below this chance of corruption the screen has the last word
 FAINTEST = 1.5  # deviations: a smaller hit is lost in the noise, and not worth the network's time
-GUIDE_REACH = 3.5  # deviations, as is the next
-HALO_REACH = 3.0
+HALO_REACH = 3.0  # deviations
 CHUNK = 2**17  # pixels at a time, to stay in the cache
 
 
@@ -69,13 +68,14 @@ def chances(outline: Outline, law: CorruptionLaw) -> Tensor:
     return torch.cat([outline[start : start + CHUNK].judge(law).corrupt for start in starts], dim=1)
 
 
-def show_guides(canvas: Canvas, guides: list[Tensor]) -> None:
-    """Lay the guides on the canvas with their outliers levelled. Even a gap would let a hot pixel vouch for itself."""
-    outlines = [Outline.of(canvas.lay(guide, torch.nan), canvas.stride) for guide in guides]
-    if outlines:
-        canvas.guides = torch.stack(
-            [it.level.where((it.values - it.level).abs_() > GUIDE_REACH * it.deviation, it.values) for it in outlines]
-        )
+def show_guides(canvas: Canvas, guides: list[Tensor], law: CorruptionLaw) -> None:
+    """Lay the guides on the canvas, with NaN for their own suspects."""
+    planes = [canvas.lay(guide, torch.nan) for guide in guides]
+    for values in planes:
+        chance = chances(Outline.of(values, canvas.stride), law)
+        values.masked_fill_(law.suspects(slice(None), values, chance), torch.nan)
+    if planes:
+        canvas.guides = torch.stack(planes)
 
 
 def screen(canvas: Canvas, law: CorruptionLaw, blobs: bool) -> Tensor:

@@ -81,7 +81,7 @@ def focused(canvas: Canvas, values: Tensor, outliers: Tensor, level: Tensor, dev
     shares = (values[around] - level[outliers[cores], None]) / height[cores]
     sound, found = (sharp[around] & (shares > 0.3)).sum(1) <= 2, torch.zeros_like(sharp)
     sound &= ~(sharp[around] & (shares > FLANK))[:, :ADJACENT].any(1)  # nor is the flank of a hit a spot
-    found[around[sound[:, None] & (shares < 1)]] = found[outliers[cores[sound]]] = True
+    found[around[sound[:, None] & (shares > 0) & (shares < 1)]] = found[outliers[cores[sound]]] = True
     return found[outliers] & soft
 
 

@@ -84,7 +84,7 @@ def mark_upright(plane: NDArray, rows: NDArray, columns: NDArray, noise: float, 
     if np.abs(columns - course(rows)).max() > REACH:
         return
     across = np.rint(course(along)).astype(int) + np.arange(-REACH - 1, REACH + 2)
-    across = across.clip(0, plane.shape[1] - 1)
+    across = plane.shape[1] - 1 - np.abs(plane.shape[1] - 1 - np.abs(across))  # mirrored at the edges
     sections = plane[along, across].astype(float)
     sections = (sections - np.minimum(sections[:, :1], sections[:, -1:])).clip(0)
     crest = sections[:, 1:-1].argmax(axis=1, keepdims=True) + 1

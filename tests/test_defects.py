@@ -1,0 +1,148 @@
+"""What is found with no network: dead lines, tracks, focused spots and fixed defects."""
+
+import numpy as np
+import pytest
+import torch
+from scipy import ndimage
+from skimage import data, draw
+
+import unspeck
+from unspeck.corruption import salt_and_pepper
+from unspeck.data.mosaic import to_mosaic, to_planes
+from unspeck.learning.canvas import Canvas
+from unspeck.learning.shapes import focused
+from unspeck.maths.lines import dead_lines
+from unspeck.maths.tracks import find_tracks
+
+CAMERA = data.camera()[100:260, 150:350]
+PHOTOGRAPHS = ("camera", "astronaut", "coffee", "rocket", "page", "brick", "checkerboard", "moon")
+
+
+def on_plane(function, plane):
+    return function(plane[None, ..., None])[0, ..., 0]
+
+
+def sky(seed, shape=(96, 96)):
+    return np.random.default_rng(seed).poisson(200, shape).astype(float)
+
+
+def drifting(count=16):
+    """A noisy, slightly soft scene that moves under the detector."""
+    scene = 500 + 4.0 * ndimage.gaussian_filter(data.camera().astype(float), 1)
+    frames = [scene[100 + 5 * step :, 150 + 7 * step :][:96, :96] for step in range(count)]
+    return np.random.default_rng(0).poisson(frames).astype(np.uint16)
+
+
+@pytest.mark.parametrize("rate", [0, 0.1])
+@pytest.mark.parametrize("seed", range(4))
+def test_stuck_lines_are_found_whole_and_nothing_else(seed, rate):
+    rng, dirty, planted = np.random.default_rng(seed), CAMERA.copy(), np.zeros(CAMERA.shape, bool)
+    row, column = rng.integers(20, 70, 2)
+    lines = {0: np.s_[[0, row, row + 1, row + 40]], 255: np.s_[:, [column, -1]], 131: np.s_[:, column + 60]}
+    for level, line in lines.items():
+        dirty[line], planted[line] = level, True
+    found = on_plane(dead_lines, salt_and_pepper(dirty, rate, random_state=seed))
+    np.testing.assert_array_equal(found, planted)
+
+
+def test_a_column_that_dies_part_way_and_one_that_keeps_its_read_noise_are_found():
+    frame, planted = sky(0, (200, 96)) + 300, np.zeros((200, 96), bool)
+    frame[90:, 20], frame[:, 60] = 0, np.random.default_rng(0).normal(100, 3, 200)
+    planted[90:, 20] = planted[:, 60] = True
+    np.testing.assert_array_equal(on_plane(dead_lines, frame), planted)
+
+
+def test_borders_rules_and_lines_that_are_real_are_not_dead():
+    framed, underlined, lit, chart = CAMERA.copy(), CAMERA.copy(), sky(0), np.full((96, 96), 255)
+    framed[[0, -1]] = framed[:, [0, -1]] = underlined[50, 20:180] = chart[::12] = 0
+    lit[40] += 900
+    assert not any(on_plane(dead_lines, plane).any() for plane in (framed, underlined, lit, chart))
+
+
+@pytest.mark.parametrize("name", PHOTOGRAPHS)
+def test_photographs_have_no_dead_lines_and_no_tracks(name):
+    frames = np.atleast_3d(getattr(data, name)())[None]
+    assert not dead_lines(frames).any()
+    assert not find_tracks(frames).any()
+
+
+@pytest.mark.parametrize("ends", [(10, 10, 40, 25), (0, 0, 20, 20), (95, 60, 80, 95), (0, 30, 0, 55), (50, 5, 50, 30)])
+def test_a_ragged_track_is_found_but_an_even_or_a_blurred_line_is_not(ends):
+    line, layer = draw.line(*ends), np.zeros((96, 96))
+    layer[line] = 3000 * np.random.default_rng(1).uniform(0.5, 1.5, len(line[0]))
+    np.testing.assert_array_equal(on_plane(find_tracks, sky(0) + layer), layer > 0)
+    assert not on_plane(find_tracks, sky(0) + 3000 * (layer > 0)).any()
+    assert not on_plane(find_tracks, sky(0) + 5 * ndimage.gaussian_filter(layer, 0.85)).any()
+
+
+def spared(plane):
+    canvas = Canvas(torch.tensor(plane, dtype=torch.float32)[None, ..., None])
+    values = canvas.values[0]
+    at = (values > 50).nonzero()[:, 0]
+    found = torch.zeros_like(values, dtype=torch.bool)
+    found[at] = focused(canvas, values, at, torch.zeros_like(values), torch.ones_like(values))
+    return canvas.as_frames(found)[0].numpy()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_any_sum_of_gaussian_spots_is_focused_and_a_hit_on_it_is_not(seed):
+    rng, (rows, columns) = np.random.default_rng(seed), np.mgrid[:12, :12]
+    spread = rng.uniform(1.8, 3) / 2.355
+    centres = rng.uniform(-0.5, 11.5, (3, 2))
+    light = sum(1000 * np.exp(-((rows - y) ** 2 + (columns - x) ** 2) / (2 * spread**2)) for y, x in centres)
+    assert spared(light)[light > 200].all()
+    flank = tuple(np.argwhere((light > 50) & (light < 400))[seed])
+    light[flank] += 4000
+    assert not spared(light)[flank]
+
+
+@pytest.mark.parametrize("size", range(1, 6))
+def test_a_flat_blob_is_not_focused(size):
+    assert not spared(np.pad(np.full((size, size), 1000.0), 4)).any()
+
+
+def test_defects_of_the_whole_run_and_of_a_part_are_told_apart():
+    frames, expected = drifting(), np.zeros((96, 96), np.uint8)
+    frames[:, 10, 10] += 900
+    frames[:, 0, 95] += 900
+    frames[:, 50, 20:22] += 3000
+    frames[:, 70, 70] = frames[:, :, 40] = 0
+    frames[11:, 30, 60] += 900
+    frames[:10, 80, 15] += 900
+    frames[3, 20, 80] += 5000
+    expected[10, 10] = expected[0, 95] = expected[50, 20:22] = expected[70, 70] = expected[:, 40] = 255
+    expected[30, 60] = expected[80, 15] = 128
+    found = unspeck.find_defects(frames)
+    np.testing.assert_array_equal(found == 255, expected == 255)
+    assert (found[expected == 128] == 128).all()
+    assert np.count_nonzero(found != expected) < 6
+
+
+def test_motionless_stars_text_and_texture_are_not_defects():
+    rng, stars = np.random.default_rng(0), np.zeros((128, 128))
+    stars[*rng.integers(0, 128, (2, 30))] = 10 ** rng.uniform(3, 5, 30)
+    for still in (200 + ndimage.gaussian_filter(stars, 0.85), 4.0 * data.page(), 4.0 * data.brick()[:128]):
+        assert np.mean(unspeck.find_defects(rng.poisson(still, (12, *still.shape))) == 255) < 1e-4
+
+
+def test_dark_frames_give_warm_pixels_and_columns_but_not_passing_hits():
+    darks, planted = sky(0, (5, 96, 96)), np.zeros((96, 96), bool)
+    planted[5, 5] = planted[40:43, 40:43] = planted[30:, 70] = True
+    darks[:, planted] += 250
+    darks[2, 60, 10] += 9000
+    np.testing.assert_array_equal(unspeck.find_defects(darks, dark=True) > 0, planted)
+
+
+def test_too_few_frames_are_refused_with_advice():
+    with pytest.raises(unspeck.InputError, match="dark frames"):
+        unspeck.find_defects(drifting(3))
+
+
+@pytest.mark.parametrize("size", [(6, 8), (5, 8), (7, 3)])
+def test_a_mosaic_splits_into_its_colours_and_back(size):
+    frames = np.random.default_rng(0).integers(0, 99, (2, *size, 1))
+    planes = to_planes(frames)
+    for plane, (row, column) in enumerate(np.ndindex(2, 2)):
+        colour = frames[:, row::2, column::2, 0]
+        np.testing.assert_array_equal(planes[:, : colour.shape[1], : colour.shape[2], plane], colour)
+    np.testing.assert_array_equal(to_mosaic(planes, size), frames)
