@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+import xarray as xr
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import unspeck
@@ -73,6 +74,69 @@ def test_layouts_agree(colour, colour_model):
     np.testing.assert_array_equal(np.moveaxis(first, 0, -1), expected)
     deep = clean_images(np.broadcast_to(picture, (2, 1, *picture.shape)), model=colour_model).data
     np.testing.assert_array_equal(deep[1, 0], expected)
+
+
+@pytest.mark.parametrize("axes", ["TCYX", "YXCT", "cytx"])
+def test_axes_name_any_layout(colour, colour_model, axes):
+    order = ["TYXC".index(letter) for letter in axes.upper()]
+    result = clean_images(colour[1].transpose(order), model=colour_model, axes=axes)
+    np.testing.assert_array_equal(result.data, colour_model.transform(colour[1]).transpose(order))
+
+
+def test_a_masked_array_keeps_its_mask_and_what_lies_under_it(grey, grey_model):
+    hidden = np.zeros(grey[1].shape, bool)
+    hidden[:, 30:33, 40:60] = True
+    given, other = (
+        np.ma.array(np.where(hidden, np.uint8(junk), grey[1]), mask=hidden, fill_value=7) for junk in (0, 200)
+    )
+    result = clean_images(given, model=grey_model)
+    assert (result.data.dtype, result.data.fill_value) == (np.uint8, 7)
+    np.testing.assert_array_equal(result.data.mask, hidden)
+    np.testing.assert_array_equal(result.data.data[~result.mask], given.data[~result.mask])
+    assert not result.mask[hidden].any()
+    np.testing.assert_array_equal(result.data.compressed(), clean_images(other, model=grey_model).data.compressed())
+    np.testing.assert_array_equal(result.data[:, 60:], grey_model.transform(grey[1])[:, 60:])
+    filled = clean_images(given, model=grey_model, fill_missing=True).data
+    assert not filled.mask.any()
+    assert rmse(filled.data, grey[0]) < 10
+    np.testing.assert_array_equal(given.mask, hidden)
+
+
+def test_a_mapped_array_is_read_and_never_written(grey, grey_model, tmp_path):
+    np.save(path := tmp_path / "a.npy", grey[1])
+    result = clean_images(np.load(path, mmap_mode="r+"), model=grey_model)
+    np.testing.assert_array_equal(result.data, grey_model.transform(grey[1]), strict=True)
+    np.testing.assert_array_equal(np.load(path), grey[1])
+
+
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.bfloat16, torch.float32])
+def test_a_tensor_comes_back_as_one(grey, dtype):
+    given = torch.from_numpy(grey[1][0]).to(dtype).requires_grad_(dtype.is_floating_point)
+    result = clean_images(given, **BRIEF)
+    assert (result.data.dtype, result.mask.dtype, result.score.shape) == (dtype, torch.bool, given.shape)
+    assert torch.equal(result.data.float()[~result.mask], given.float()[~result.mask])
+    assert result.mask.float().mean() == pytest.approx(0.1, abs=0.02)
+
+
+def test_tensors_have_their_channels_first(colour, colour_model):
+    expected = torch.from_numpy(colour_model.transform(colour[1]))
+    for order in ((0, 3, 1, 2), (0, 1, 2, 3)):
+        given = torch.from_numpy(colour[1]).permute(order)
+        assert torch.equal(clean_images(given, model=colour_model).data, expected.permute(order))
+        assert torch.equal(clean_images([given[0]], model=colour_model).data[0], expected.permute(order)[0])
+
+
+def test_xarray_objects_keep_their_labels_which_give_the_axes(grey, grey_model):
+    given = xr.DataArray(grey[1], {"time": [4, 5, 6]}, ("time", "y", "x"), "counts", {"units": "ADU"})
+    expected = given.copy(data=grey_model.transform(grey[1])).transpose("y", "x", "time")
+    given = given.transpose("y", "x", "time")
+    result = clean_images(given, model=grey_model)
+    xr.testing.assert_identical(result.data, expected)
+    xr.testing.assert_equal(result.mask, result.score > 0.5)
+    dataset = xr.Dataset({"variance": given, "counts": given, "angle": ("time", [0, 1, 2])}, attrs={"by": "Zoë"})
+    result = clean_images(dataset, model=grey_model)
+    xr.testing.assert_identical(result.data, dataset.assign(counts=expected))
+    assert list(result.mask) == ["counts"]
 
 
 def test_a_picture_is_cleaned_alike_in_any_company(grey, grey_model):
@@ -162,7 +226,11 @@ def test_cuda_agrees_with_the_cpu(colour, quick):
         (np.zeros((9, 9), bool), {}, "integers or floats"),
         (np.zeros((9, 9), complex), {}, "integers or floats"),
         (np.full((9, 9), np.nan), {}, "no finite"),
-        (np.ma.zeros((9, 9)), {}, "masked array"),
+        (np.ma.masked_all((9, 9)), {}, "no finite"),
+        (np.zeros((9, 9)), {"axes": "ZYX"}, "Give 2 letters"),
+        (np.zeros((9, 9, 3)), {"axes": "YXC", "channel_axis": 2}, "only one"),
+        (np.zeros((2, 9, 9, 3)), {"axes": "CYXS"}, "several are channels"),
+        (torch.zeros(9, 9).to_sparse(), {}, "not an array"),
         ([np.zeros((9, 9)), np.zeros((9, 9, 3))], {}, "Picture 1 is 3-channel"),
         (np.broadcast_to(0, (10**5, 10**5)), {}, "over the limit"),
         (np.zeros((9, 9, 9)), {"channel_axis": 3}, "names none"),

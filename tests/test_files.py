@@ -1,14 +1,21 @@
 """`clean_files`: results, refusals and failures."""
 
+import json
 import os
 
+import h5py
 import numpy as np
 import pytest
 import tifffile
+import zarr
+from click.testing import CliRunner
 from PIL import Image
 
 from unspeck import InputError, OutputError, clean_files, clean_images
+from unspeck.cli.main import unspeck as command
 from unspeck.data import repair, source
+from unspeck.io import find_images
+from unspeck.io.chunked import ChunkedSource
 
 
 def contents(root):
@@ -124,7 +131,101 @@ def test_an_existing_output_is_replaced_only_on_request(folder, grey_model, tmp_
 
 def test_nothing_to_clean_is_explained(tmp_path):
     (tmp_path / "empty").mkdir()
-    (tmp_path / "a.jpg").touch()
-    for name, message in {"empty": "holds no readable", "absent": "does not exist", "a.jpg": "is not a PNG"}.items():
+    (tmp_path / "a.psd").touch()
+    for name, message in {"empty": "holds no readable", "absent": "does not exist", "a.psd": "is not a PNG"}.items():
         with pytest.raises(InputError, match=f"{name} {message}"):
             clean_files(tmp_path / name, tmp_path / "out")
+
+
+def test_numbered_files_are_taken_in_counting_order(tmp_path):
+    names = ["f1.npy", "f2.npy", "f10.npy"]
+    for name in names:
+        np.save(tmp_path / name, np.zeros((9, 9)))
+    np.savez(tmp_path / "angles.npz", np.arange(9))
+    found = find_images(tmp_path)
+    assert ([file.path.name for file in found.files], found.skipped) == (names, [tmp_path / "angles.npz"])
+
+
+def test_lossy_input_is_written_losslessly_under_a_name_of_its_own(folder, grey, grey_model, tmp_path):
+    for name in ("a.JPG", "d.jpeg"):
+        Image.fromarray(grey[1][0]).save(folder / name, quality=100)
+    summary = clean_files(folder, tmp_path / "out", grey_model, masks=tmp_path / "masks")
+    names = {"a.png", "b.png", "c.png", "a.JPG.png", "d.png"}
+    assert set(contents(tmp_path / "out")) == set(contents(tmp_path / "masks")) == names
+    assert "Wrote 2 lossy files losslessly, to keep good values: a.JPG.png, d.png" in summary.lines()
+    good = read(tmp_path / "masks" / "d.png") == 0
+    np.testing.assert_array_equal(read(tmp_path / "out" / "d.png")[good], np.array(Image.open(folder / "d.jpeg"))[good])
+    with pytest.raises(OutputError, match=r"lossless.*End its name in \.png"):
+        clean_files(folder / "d.jpeg", tmp_path / "d.jpeg", grey_model)
+
+
+def test_a_repair_stays_within_what_the_file_can_hold(colour, colour_model, grey, grey_model, tmp_path):
+    (raw := tmp_path / "raw").mkdir()
+    Image.fromarray(colour[1][0]).quantize(dither=Image.Dither.NONE).save(tmp_path / "palette.png")
+    Image.fromarray(grey[1][0]).save(raw / "key.png", transparency=255)
+    Image.fromarray(grey[1][0] > 99).save(raw / "bilevel.png")
+    tifffile.imwrite(raw / "map.tif", grey[1][0], extratags=[(42113, "s", 0, "255", True)])
+    clean_files(raw, out := tmp_path / "out", grey_model)
+    np.testing.assert_array_equal(read(out / "bilevel.png"), grey[1][0] > 99)
+    for name in ("key.png", "map.tif"):
+        np.testing.assert_array_equal(
+            read(out / name), np.where(grey[1][0] == 255, 255, grey_model.transform(grey[1][:1])[0])
+        )
+    clean_files(tmp_path / "palette.png", out, colour_model, masks=tmp_path / "masks")
+    changed = read(out / "palette.png") != read(tmp_path / "palette.png")
+    assert changed.mean() > 0.03
+    np.testing.assert_array_equal(read(tmp_path / "masks" / "palette.png").all(axis=-1), changed)
+
+
+def test_a_repair_stays_under_the_files_greatest_value(tmp_path):
+    (tmp_path / "a.pgm").write_bytes(b"P5 2 1 100 ab")
+    done = repair.Repair(*np.uint8([[97, 98], [97, 130]]), np.array([False, True]), np.float32([0, 1]))
+    find_images(tmp_path).files[0].sources[0].settle(done)
+    assert list(done.data) == [97, 100]
+
+
+def test_the_command_takes_a_named_array_and_its_axes(grey, grey_model, model_file, tmp_path):
+    given = np.moveaxis(grey[1], 0, -1)
+    with h5py.File(path := tmp_path / "scan 10:30.h5", "w") as file:
+        file["data"], file["day/other"] = given, given
+
+    def run(verb, *arguments):
+        return CliRunner().invoke(command, [verb, f"{path}:/day/other", "--axes", "YXT", *map(str, arguments)]).stdout
+
+    assert "3  HDF5 /day/other, 96 rows x 120 columns, 1-channel uint8, axes YXT 96 x 120 x 3" in run("inspect")
+    assert json.loads(run("inspect", "--json"))["kept"] == {str(path): ["/data"]}
+    assert "Copied without cleaning: /data" in run("clean", "-o", tmp_path / "b.h5", "--model", model_file)
+    with h5py.File(tmp_path / "b.h5") as new:
+        np.testing.assert_array_equal(new["data"], given)
+        np.testing.assert_array_equal(new["day/other"], np.moveaxis(grey_model.transform(grey[1]), 0, -1))
+
+
+def test_a_zarr_store_is_one_file(folder, grey, grey_model, tmp_path, monkeypatch):
+    zarr.open_group(store := folder / "z.zarr").create_array("data", data=grey[1], chunks=(2, 50, 50))
+    before, out = contents(folder), tmp_path / "out"
+    assert len(clean_files(folder, out, grey_model).files) == 4
+    with pytest.raises(OutputError, match="already exists"):
+        clean_files(store, out / "z.zarr", grey_model)
+    (out / "z.zarr" / "stale").touch()
+    clean_files(store, out / "z.zarr", grey_model, overwrite=True)
+    np.testing.assert_array_equal(zarr.open(out / "z.zarr")["data"][:], grey_model.transform(grey[1]))
+    assert sorted(os.listdir(out)) == ["a.png", "b.png", "c.png", "z.zarr"]
+    assert "stale" not in os.listdir(out / "z.zarr")
+
+    for given, output in (
+        (store, store),
+        (store, store / "new.zarr"),
+        (store / "data", store),
+        (store, store / "data"),
+    ):
+        with pytest.raises(OutputError, match="never changed"):
+            clean_files(given, output, grey_model, overwrite=True)
+    assert contents(folder) == before
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(ChunkedSource, "fill", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        clean_files(store, tmp_path / "half" / "z.zarr", grey_model)
+    assert os.listdir(tmp_path / "half") == []

@@ -20,10 +20,13 @@ def failures_of(found: Any) -> dict[str, Any]:
 @click.argument("source", metavar="INPUT", type=PATH)
 @click.option("-o", "--output", type=PATH, required=True, help="The map, a .png or .tif file.")
 @click.option("--dark", is_flag=True, help="INPUT is dark frames or flat fields, in which any speck is a defect.")
+@options.axes
 @options.bayer
 @options.overwrite
 @options.as_json
-def defects(source: Path, output: Path, dark: bool, bayer: bool | None, overwrite: bool, as_json: bool) -> None:
+def defects(
+    source: Path, output: Path, dark: bool, axes: str | None, bayer: bool | None, overwrite: bool, as_json: bool
+) -> None:
     """Map the pixels that are bad in many frames, for `clean --defects`."""
     from unspeck.data.defects import count_defects
     from unspeck.io.discovery import find_images
@@ -31,7 +34,7 @@ def defects(source: Path, output: Path, dark: bool, bayer: bool | None, overwrit
     from unspeck.workflow.defects import defects_of, stacks_in
     from unspeck.workflow.destinations import check_targets
 
-    found = find_images(source)
+    found = find_images(source, axes)
     check_targets([output], found, overwrite)
     check_map_name(output)
     mapped = defects_of(stacks_in(found), dark, bool(bayer), found.note_failure)
@@ -44,11 +47,12 @@ def defects(source: Path, output: Path, dark: bool, bayer: bool | None, overwrit
 @click.command()
 @click.argument("source", metavar="INPUT", type=PATH)
 @click.option("--model", "model_path", type=PATH, help="Try a model from `unspeck fit`, in place of a new fit.")
+@options.axes
 @options.detector_options
 @options.method(options.CLEANERS)
 @options.model_options
 @options.as_json
-def check(source: Path, model_path: Path | None, as_json: bool, **given: Any) -> None:
+def check(source: Path, model_path: Path | None, axes: str | None, as_json: bool, **given: Any) -> None:
     """Plant known corruption in a copy of your data, and report recall, damage and error."""
     from unspeck.io.discovery import find_images
     from unspeck.workflow.arrays import chosen_cleaner
@@ -58,7 +62,7 @@ def check(source: Path, model_path: Path | None, as_json: bool, **given: Any) ->
     from unspeck.workflow.findings import Summary
 
     cleaner = chosen_cleaner(options.chosen_model(model_path, **given), {})
-    found, summary, lines, trials = find_images(source), Summary(), [], {}
+    found, summary, lines, trials = find_images(source, axes), Summary(), [], {}
     choose_models(found, cleaner, summary)
     for kind, model in summary.models.items():
         if stacks := [stack for stack in stacks_in(found) if stack.kind == kind]:

@@ -11,9 +11,10 @@ from unspeck.cli.verbs import finish
 
 
 def refuse_as_output(output: Path, *inputs: Path | None) -> None:
+    from unspeck.io.discovery import split_parts
     from unspeck.workflow.destinations import identity
 
-    if identity(output) in {identity(path) for path in inputs if path} - {None}:
+    if identity(output) in {identity(split_parts(path)[0]) for path in inputs if path} - {None}:
         raise click.UsageError(f"{output} is one of the inputs, which are never changed. Choose another name.")
 
 
@@ -24,6 +25,7 @@ def refuse_as_output(output: Path, *inputs: Path | None) -> None:
 @click.option("--supervised", is_flag=True, help="Learn from labels: the folders right under INPUT are the classes.")
 @click.option("--labels", type=PATH, help="Learn from the labels in this CSV file of names and labels.")
 @click.option("--views", type=PATH, help="For lrcs: a CSV file of names and views.")
+@options.axes
 @options.detector_options
 @options.model_options
 @options.overwrite
@@ -34,6 +36,7 @@ def fit(
     supervised: bool,
     labels: Path | None,
     views: Path | None,
+    axes: str | None,
     overwrite: bool,
     as_json: bool,
     **given: Any,
@@ -54,13 +57,13 @@ def fit(
     if views and given["method"] != "lrcs":
         raise click.UsageError("Only --method lrcs uses --views.")
     refuse_as_output(output, labels, views, given["defects"])
-    found, on_labels = find_images(source), []
+    found, on_labels = find_images(source, axes), []
     check_targets([output], found, overwrite)
     try:
         if isinstance(model, Learner):
-            on_labels = fit_learner(source, found, model, labels or views)
+            on_labels = fit_learner(found, model, labels or views)
         else:
-            stacks = [stack for file in found.files for stack in file.sources if not stack.preview]
+            stacks: list[Any] = [stack for file in found.files for stack in file.sources]
             model.fit_sources(stacks, found.note_failure)
     finally:
         for reason in found.failures.values():
@@ -75,20 +78,23 @@ def fit(
 @click.argument("source", metavar="INPUT", type=PATH)
 @click.option("--model", "model_path", type=PATH, required=True, help="An encoder from `unspeck fit`.")
 @click.option("-o", "--output", type=PATH, required=True, help="A .csv or .npz file.")
+@options.axes
 @options.device
 @options.quiet
 @options.overwrite
 @options.as_json
-def encode(source: Path, model_path: Path, output: Path, overwrite: bool, as_json: bool, **given: Any) -> None:
+def encode(
+    source: Path, model_path: Path, output: Path, axes: str | None, overwrite: bool, as_json: bool, **given: Any
+) -> None:
     """Write each sample's name and features."""
     from unspeck.io.discovery import find_images
     from unspeck.workflow.destinations import check_targets
     from unspeck.workflow.features import encode_files
 
-    model, found = options.chosen_model(model_path, None, {}, **given), find_images(source)
+    model, found = options.chosen_model(model_path, None, {}, **given), find_images(source, axes)
     refuse_as_output(output, model_path)
     check_targets([output], found, overwrite)
-    samples, columns = encode_files(source, found, model, output, overwrite)
+    samples, columns = encode_files(found, model, output, overwrite)
     failures = {str(path): why for path, why in found.failures.items()}
     for reason in failures.values():
         click.echo(reason, err=True)

@@ -22,6 +22,9 @@ quiet = click.option("-q", "--quiet", is_flag=True, help="Show no progress bars.
 device = click.option("--device", metavar="NAME", help="auto, cpu, cuda or cuda:N.  [default: auto]")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 bayer = click.option("--bayer", is_flag=True, default=None, help="The pictures are raw colour mosaics.")
+axes = click.option(
+    "--axes", metavar="LETTERS", help="The axes of stacks, such as TZCYX, in place of the files' own. C is channels."
+)
 overwrite = click.option("--overwrite", is_flag=True, help="Replace earlier results. Inputs are never replaced.")
 
 

@@ -31,6 +31,7 @@ def finish(lines: list[str], facts: dict[str, Any], as_json: bool) -> None:
     "--polarity", type=click.Choice(["both", "bright", "dark"]), help="What may be replaced.  [default: both]"
 )
 @click.option("--protect", type=PATH, help="A mask of values that are never touched.")
+@options.axes
 @options.detector_options
 @options.method(options.CLEANERS)
 @options.model_options
@@ -45,11 +46,16 @@ def clean(
     sensitivity: float | None,
     protect: Path | None,
     defects: Path | None,
+    axes: str | None,
     overwrite: bool,
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Clean a PNG, TIFF or NPY file, or a folder of them."""
+    """Clean a file, or a folder of them.
+
+    Pictures may be PNG, TIFF, JPEG, BMP, PGM, PPM, WebP, NPY, NPZ, FITS, HDF5, zarr or video.
+    To name the arrays to clean within a file, write INPUT as scan.h5:/exchange/data or night.fits:SCI.
+    """
     from unspeck.workflow.destinations import identity
     from unspeck.workflow.files import clean_files
 
@@ -59,7 +65,7 @@ def clean(
         raise click.UsageError(f"{report} is the model, which is never changed. Give the report another name.")
     mapped: dict[str, Any] = {"defects": defects} if defects else {}
     summary = clean_files(
-        source, output, model, masks=masks, report=report, protect=protect, overwrite=overwrite, **mapped
+        source, output, model, masks=masks, report=report, protect=protect, axes=axes, overwrite=overwrite, **mapped
     )
     written = [str(path) for path in (output, masks, report) if path] if summary.files else []
     finish(summary.lines() + [f"Wrote {', '.join(written)}"] * bool(written), summary.as_json(), as_json)
@@ -67,12 +73,13 @@ def clean(
 
 @click.command()
 @click.argument("path", type=PATH)
+@options.axes
 @options.as_json
-def inspect(path: Path, as_json: bool) -> None:
+def inspect(path: Path, axes: str | None, as_json: bool) -> None:
     """Show how pictures or a model file are understood."""
     from unspeck.workflow.inspection import describe
 
-    finish(*describe(path), as_json)
+    finish(*describe(path, axes), as_json)
 
 
 @click.command()

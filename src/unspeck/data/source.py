@@ -2,12 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from unspeck.data.axes import Layout
 from unspeck.data.errors import InputError
 
 MAX_FRAME_VALUES = 2**31
@@ -68,15 +69,31 @@ def guess_alpha(channels: int, dtype: np.dtype) -> bool:
     return channels == 4 or (channels == 2 and dtype == np.uint8)
 
 
-class ArraySource(Source):
-    """An array whose last two axes, channels aside, are height and width. The rest count frames."""
+def has_alpha(layout: Layout, dtype: np.dtype) -> bool:
+    """Only samples (S) may include alpha. Channels that are named as such (C) never do."""
+    samples = layout.find("S")
+    return len(samples) == 1 and not layout.find("C") and guess_alpha(layout.shape[samples[0]], dtype)
 
-    def __init__(self, array: NDArray, channel_axis: int | None, alpha: bool = False, name: str = "The input") -> None:
+
+class ArraySource(Source):
+    """An array whose last two axes, channels aside, are height and width, unless `plane` names two others.
+
+    The rest count frames.
+    """
+
+    def __init__(
+        self,
+        array: NDArray,
+        channel_axis: int | None,
+        alpha: bool = False,
+        name: str = "The input",
+        plane: Sequence[int] = (),
+    ) -> None:
         if array.ndim < 2 + (channel_axis is not None):
             raise InputError(f"{name} has shape {array.shape}. Reshape it so that it has a height and a width.")
         if channel_axis is not None and not -array.ndim <= channel_axis < array.ndim:
             raise InputError(f"{name} has {array.ndim} axes, so channel_axis={channel_axis} names none of them.")
-        self.array, self.channel_axis = array, channel_axis
+        self.array, self.channel_axis, self.plane = array, channel_axis, plane
         shape = self.as_frames(array).shape
         super().__init__(name, (math.prod(shape[:-3]), *shape[-3:]), array.dtype, int(alpha))
 
@@ -91,9 +108,18 @@ class ArraySource(Source):
                 alpha = guess_alpha(array.shape[-1], array.dtype)
         return cls(array, channel_axis, bool(alpha), name)
 
+    @classmethod
+    def named(cls, array: NDArray, axes: str, alpha: bool | None = None, name: str = "The input") -> "ArraySource":
+        layout = Layout.checked(name, array.shape, axes)
+        if len(channels := layout.find("CS")) > 1:
+            raise InputError(f"{name} has the axes {axes}, of which several are channels. Reshape it to have one.")
+        alpha = has_alpha(layout, array.dtype) if alpha is None else alpha
+        return cls(array, channels[0] if channels else None, alpha, name, layout.find("YX"))
+
     def as_frames(self, array: NDArray) -> NDArray:
         """A channels-last view, with at least one frame axis, of an array laid out like this one."""
-        view = array[..., None] if self.channel_axis is None else np.moveaxis(array, self.channel_axis, -1)
+        view, channel_axis = (array[..., None], -1) if self.channel_axis is None else (array, self.channel_axis)
+        view = np.moveaxis(view, [*self.plane, channel_axis], range(-len(self.plane) - 1, 0))
         return view[None] if view.ndim == 3 else view
 
     def index(self, frames: slice) -> tuple[NDArray[np.intp], ...]:

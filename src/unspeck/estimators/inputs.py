@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
@@ -18,13 +19,16 @@ from unspeck.data.source import ArraySource
 def as_array(images: Any) -> NDArray:
     if np.ma.isMaskedArray(images):
         raise InputError(
-            "The input is a masked array. Put NaN in its masked places: array.astype(float).filled(np.nan)."
+            "The input is a masked array. Give it to unspeck.clean_images, or put NaN in its masked places: "
+            "array.astype(float).filled(np.nan)."
         )
     if isinstance(images, str | os.PathLike):
         raise InputError(f"{images} is a path, not an array. Give it to unspeck.clean_files.")
     try:
+        if isinstance(images, torch.Tensor):  # NumPy has no bfloat16, and float32 holds it exactly
+            return (images.float() if images.dtype == torch.bfloat16 else images).numpy(force=True)
         return np.asarray(images)
-    except ValueError as error:
+    except (ValueError, TypeError) as error:
         raise InputError(f"The input is not an array ({error}). Give an array, or a list of arrays.") from error
 
 

@@ -1,16 +1,20 @@
 """Files appear under their final name whole, or not at all."""
 
+import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from unspeck.data.errors import OutputError
+from unspeck.io.formats import is_store
 
 
-def refuse_existing(path: Path, overwrite: bool) -> None:
-    if path.is_dir():
+def refuse_existing(path: Path, overwrite: bool, store: bool = False) -> None:
+    """The only folder that may be replaced is a zarr store, and only by another `store`."""
+    if path.is_dir() and not (store and is_store(path)):
         raise OutputError(f"{path} is a folder. Give the name of a file.")
     if not overwrite and (path.exists() or path.is_symlink()):
         raise OutputError(f"{path} already exists. Choose another name, or allow it with --overwrite (overwrite=True).")
@@ -29,17 +33,36 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
+def hidden_beside(path: Path) -> Path:
+    return path.with_name(f".unspeck-{secrets.token_hex(6)}.partial")
+
+
 @contextmanager
-def new_file(path: Path, overwrite: bool = False) -> Iterator[BinaryIO]:
-    """Write under a hidden name beside `path`, and rename on success."""
-    partial = path.with_name(f".unspeck-{secrets.token_hex(6)}.partial")
+def new_path(path: Path, overwrite: bool = False) -> Iterator[Path]:
+    """A hidden name beside `path` for a file or a zarr store, which is renamed on success.
+
+    A half-written store would look whole, since missing chunks read as zeros.
+    """
+    partial = hidden_beside(path)
     with writing(path):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with partial.open("xb") as stream:
-                yield stream
-            refuse_existing(path, overwrite)
-            partial.replace(path)
+            yield partial
+            refuse_existing(path, overwrite, store=partial.is_dir())
+            if partial.is_dir() and os.path.lexists(path):  # a folder cannot be renamed over anything
+                earlier = path.rename(hidden_beside(path))
+                partial.rename(path)
+                partial = earlier
+            else:
+                partial.replace(path)
         finally:
+            shutil.rmtree(partial, ignore_errors=True)
             with suppress(OSError):
                 partial.unlink()
+
+
+@contextmanager
+def new_file(path: Path, overwrite: bool = False) -> Iterator[BinaryIO]:
+    """Write under a hidden name beside `path`, and rename on success."""
+    with new_path(path, overwrite) as partial, partial.open("xb") as stream:
+        yield stream

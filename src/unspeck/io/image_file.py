@@ -1,15 +1,29 @@
 """What every format provides."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, ClassVar
+from typing import ClassVar, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
+from unspeck.data.axes import Layout
 from unspeck.data.errors import InputError
+from unspeck.data.repair import Repair
 from unspeck.data.source import Source
+from unspeck.io.palette import Palette
+
+MAX_FRAMES = 2**24
+MAX_VALUES = 2**42
+
+Frames = Iterator[NDArray]
+
+
+class NoPicturesError(InputError):
+    """A sound file that holds something else. In a folder it is skipped."""
 
 
 @contextmanager
@@ -28,19 +42,72 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
 
 
+def check_frames(path: Path, frames: int, values: int = 0) -> None:
+    if frames > MAX_FRAMES or values > MAX_VALUES:
+        raise InputError(
+            f"{path} claims {frames:,} frames, over the limit of {MAX_FRAMES:,} frames or {MAX_VALUES:,} values "
+            "in one stack. Check its axes, or cut it up."
+        )
+
+
+class Request(NamedTuple):
+    """What the user said about a file, in place of what would be read from it."""
+
+    axes: str | None = None
+    parts: str | None = None  # which of a container's arrays to take
+
+
+class FileSource(Source):
+    """A stack in a file. Booleans read as 0 and 1."""
+
+    part = ""  # its name within the file
+    ceiling: int | None = None  # the greatest value that the file can hold, if that is below the dtype's
+    blank: NDArray | None = None  # the value, or whole pixel, that stands for "nothing here"
+    palette: Palette | None = None
+
+    def __init__(self, path: Path, layout: Layout, dtype: np.dtype, alpha: int = 0) -> None:
+        self.path, self.layout, self.stored_dtype = path, layout, dtype
+        if dtype.kind == "b":
+            dtype, self.ceiling = np.dtype(np.uint8), 1
+        super().__init__(str(path), layout.frames_shape, dtype, alpha)
+        check_frames(path, self.shape[0], math.prod(self.shape))
+
+    @property
+    def bilevel(self) -> bool:
+        """With one bit a value, nothing tells a speck from a drawn dot."""
+        return self.ceiling == 1
+
+    def settle(self, repair: Repair) -> None:
+        """Bring a repair within what the file can hold, so that its mask tells the truth about the output."""
+        if self.bilevel:
+            repair.spare(np.array(True))
+        if self.blank is not None:
+            repair.spare((repair.given == self.blank).all(axis=-1, keepdims=True))
+        if self.ceiling is not None:
+            np.minimum(repair.data, self.ceiling, out=repair.data, where=repair.mask)
+        if self.palette is not None:
+            pixels = repair.mask.any(axis=-1)
+            repair.data[pixels] = self.palette.colours[self.palette.nearest(repair.data[pixels])]
+            repair.mask[...] = (repair.data != repair.given).any(axis=-1, keepdims=True)
+
+
 class ImageFile(ABC):
     """A file's stacks of frames, and the metadata to write it again. Opening one reads only headers."""
 
     format: ClassVar[str]
-    sources: Sequence[Source]
+    sources: Sequence[FileSource]
+    kept: Sequence[str] = ()  # the parts that are not cleaned, but copied
+    lossy = False
+    output_suffix: str | None = None  # where the output needs another format
+    mask_suffix: str | None = None
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, request: Request) -> None:
         self.path = path
 
     @abstractmethod
-    def write(self, stream: BinaryIO, frames: Iterator[NDArray]) -> None:
+    def write(self, target: Path, frames: Frames) -> None:
         """Write a file like this one from `frames`: each (height, width, channels), source after source."""
 
     @abstractmethod
-    def write_mask(self, stream: BinaryIO, frames: Iterator[NDArray]) -> None:
+    def write_mask(self, target: Path, frames: Frames) -> None:
         """The same for boolean frames, which have no alpha."""

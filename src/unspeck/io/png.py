@@ -1,6 +1,8 @@
 """PNG. imagecodecs keeps all 16 bits of colour, where Pillow does not, but drops metadata, so chunks are copied."""
 
+import io
 import struct
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -10,68 +12,81 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unspeck.data.errors import InputError
-from unspeck.data.source import Source
-from unspeck.io.image_file import ImageFile, reading
+from unspeck.io.image_file import Request
+from unspeck.io.palette import Palette
+from unspeck.io.picture import PictureFile
+from unspeck.io.picture import encode_png as encode
+
+__all__ = ["PngFile", "encode"]
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
-CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}  # by colour type
+HEADER = struct.Struct(">IIBBBBB")
+GREY, INDEXED = 0, 3
+CHANNELS = {GREY: 1, 2: 3, INDEXED: 1, 4: 2, 6: 4}  # by colour type
 
 
-def chunks(content: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Each chunk's type, and all its bytes."""
-    start, name = len(SIGNATURE), b""
+def chunks(stream: BinaryIO, until: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+    """Each chunk's type and all its bytes, up to the first of type `until`."""
+    size, name = stream.seek(0, io.SEEK_END), b""
+    stream.seek(0)
+    if stream.read(len(SIGNATURE)) != SIGNATURE:
+        raise ValueError("it has no PNG signature")
     while name != b"IEND":
-        if start + 12 > len(content):
+        length, name = struct.unpack(">I4s", (head := stream.read(8)).ljust(8))
+        if name == until:
+            return
+        if stream.tell() + length + 4 > size:
             raise EOFError("the end of the picture is missing")
-        length, name = struct.unpack_from(">I4s", content, start)
-        yield name, content[start : start + length + 12]
-        start += length + 12
+        yield name, head + stream.read(length + 4)
 
 
-def encode(frame: NDArray) -> bytes:
-    return bytes(imagecodecs.png_encode(np.ascontiguousarray(frame), level=3))
+def body(chunk: bytes) -> bytes:
+    return chunk[8:-4]
 
 
-class PngSource(Source):
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        with path.open("rb") as stream:
-            signature, width, height, depth, colour = struct.unpack(">8s8xIIBB", stream.read(26))
-        if signature != SIGNATURE:
-            raise ValueError("it has no PNG signature")
-        if colour not in CHANNELS or depth < 8:
-            raise InputError(f"{path} has a palette or under 8 bits a value. Save it as 8-bit grey or RGB.")
-        shape = (1, height, width, CHANNELS[colour])
-        super().__init__(str(path), shape, np.dtype(f"uint{depth}"), alpha=int(colour >= 4))
-
-    def read(self, frames: slice) -> NDArray:
-        with reading(self.path):
-            parts = list(chunks(self.path.read_bytes()))
-            if any(name == b"acTL" for name, _ in parts):
-                raise InputError(f"{self.path} is an animation. Save its frames as a TIFF stack.")
-            # Given a transparent colour, the decoder would add a channel.
-            pixels = b"".join(chunk for name, chunk in parts if name in (b"IHDR", b"IDAT", b"IEND"))
-            return imagecodecs.png_decode(SIGNATURE + pixels).reshape(self.shape)[frames]
-
-
-class PngFile(ImageFile):
+class PngFile(PictureFile):
     format = "PNG"
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self.sources = [PngSource(path)]
+    def __init__(self, path: Path, request: Request) -> None:
+        super().__init__(path, request)
+        with path.open("rb") as stream:
+            found = {name: body(chunk) for name, chunk in chunks(stream, until=b"IDAT")}
+        if b"acTL" in found:
+            raise InputError(f"{path} is an animation. Save its frames as a TIFF stack.")
+        self.width, self.height, self.depth, self.colour, _, _, self.interlace = HEADER.unpack(found[b"IHDR"])
+        self.stride = 255 // (2**self.depth - 1) if self.depth < 8 else 1  # between grey levels, in 8 bits
+        samples: int | Palette = CHANNELS[self.colour]
+        if self.colour == INDEXED:
+            samples = Palette(np.frombuffer(found[b"PLTE"], np.uint8).reshape(-1, 3), found.get(b"tRNS", b""))
+        elif self.depth in (2, 4):  # as 8-bit levels, these can share a model with 8-bit pictures
+            samples = Palette(np.arange(0, 256, self.stride, dtype=np.uint8)[:, None])
+        dtype = "uint16" if self.depth == 16 else "bool" if samples == self.depth == 1 else "uint8"
+        source = self.describe(self.height, self.width, samples, dtype, alpha=self.colour >= 4)
+        if b"tRNS" in found and self.colour < INDEXED:
+            source.blank = np.frombuffer(found[b"tRNS"], ">u2", CHANNELS[self.colour]) * self.stride
 
-    def write(self, stream: BinaryIO, frames: Iterator[NDArray]) -> None:
-        fresh = list(chunks(encode(next(frames))))
-        with reading(self.path):
-            original = list(chunks(self.path.read_bytes()))
-        stream.write(SIGNATURE)
-        for name, chunk in original:
-            if name in (b"IHDR", b"IDAT"):
-                stream.writelines(new for kind, new in fresh if kind == name)
-                fresh = [(kind, new) for kind, new in fresh if kind != name]
-            elif name != b"iDOT":  # Apple's offsets into the old pixels
-                stream.write(chunk)
+    def _header(self, colour: int, interlace: int) -> bytes:
+        content = b"IHDR" + HEADER.pack(self.width, self.height, self.depth, colour, 0, 0, interlace)
+        return struct.pack(">I", HEADER.size) + content + struct.pack(">I", zlib.crc32(content))
 
-    def write_mask(self, stream: BinaryIO, frames: Iterator[NDArray]) -> None:
-        stream.write(encode(next(frames) * np.uint8(255)))
+    def decode(self) -> NDArray:
+        # Shown a palette or a transparent colour, the decoder would expand the pixels.
+        header = self._header(GREY if self.colour == INDEXED else self.colour, self.interlace)
+        with self.path.open("rb") as stream:
+            pixels = [chunk for name, chunk in chunks(stream) if name in (b"IDAT", b"IEND")]
+        values = imagecodecs.png_decode(b"".join([SIGNATURE, header, *pixels]))
+        return values // self.stride if self.depth < 8 else values
+
+    def encode(self, values: NDArray) -> bytes:
+        if self.depth < 8:  # packed rows are filtered just as 8-bit grey is
+            packed = imagecodecs.packints_encode(np.ascontiguousarray(values), self.depth, runlen=self.width)
+            values = np.frombuffer(packed, np.uint8).reshape(self.height, -1)
+        pixels = b"".join(chunk for name, chunk in chunks(io.BytesIO(encode(values))) if name == b"IDAT")
+        # iDOT holds Apple's offsets into the old pixels.
+        fresh = {b"IHDR": [self._header(self.colour, 0)], b"IDAT": [pixels], b"iDOT": []}
+        content = [SIGNATURE]
+        with self.path.open("rb") as stream:
+            for name, chunk in chunks(stream):
+                content += fresh.get(name, [chunk])
+                fresh.get(name, []).clear()
+        return b"".join(content)

@@ -1,161 +1,195 @@
-"""TIFF, page by page. Each page is a frame, and its samples are the channels.
-
-Pages are written in their old order with their old tags, so the OME or ImageJ description that
-gives a stack its axes stays true.
-"""
+"""TIFF. Pages are written in their old order with their old tags, so an OME or ImageJ description stays true."""
 
 import math
 import struct
+from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import islice
+from contextlib import contextmanager
+from itertools import accumulate
 from pathlib import Path
-from typing import Any, BinaryIO
 
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
-from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffPage
+from tifffile import TiffPage
 
+from unspeck.data.axes import FRAME, Index, Layout
 from unspeck.data.errors import InputError
-from unspeck.data.source import Source
-from unspeck.io.image_file import ImageFile, reading
-from unspeck.io.tiff_tags import Entry, options_like, own_entries
+from unspeck.io.image_file import Frames, ImageFile, Request, check_frames, reading
+from unspeck.io.stored import StoredSource, in_stored_order
+from unspeck.io.tiff_axes import IrregularError, Stack, imagej_stack, ome_stacks, shaped_stack, stack_of
+from unspeck.io.tiff_pages import Form, find_runs, list_pages, open_tiff, page_at
+from unspeck.io.tiff_tags import copy_directories, is_lossy, options_like
 
 CLASSIC_LIMIT = 2**32 - 2**27
 
 
-def open_tiff(path: Path) -> tifffile.TiffFile:
-    """Without OME's view, in which a series may run on into other files."""
-    return tifffile.TiffFile(path, is_ome=False, is_mmstack=False, is_ndtiff=False)
+class Pages:
+    """A stack's pages as one array to slice."""
+
+    def __init__(self, source: "TiffSource", tiff: tifffile.TiffFile) -> None:
+        self.source, self.tiff = source, tiff
+
+    def __getitem__(self, index: Index) -> NDArray:
+        stack, lead = self.source.stack, len(self.source.stack.lengths)
+        numbers = np.array(0)
+        for span, length in zip(index, stack.lengths, strict=False):
+            numbers = numbers[..., None] * length + np.arange(*span.indices(length))
+        pages = np.stack([self._page(stack.first + int(number))[index[lead:]] for number in numbers.flat])
+        return pages.reshape(*numbers.shape, *pages.shape[1:])
+
+    def _page(self, number: int) -> NDArray:
+        values, palette = self.source.file.page(self.tiff, number), self.source.palette
+        return values if palette is None else palette.colours[values].reshape(self.source.page_shape)
 
 
-def page_at(tiff: tifffile.TiffFile, offset: int) -> TiffPage:
-    """Going straight to a page saves walking the chain before it."""
-    tiff.filehandle.seek(offset)
-    return TiffPage(tiff, index=0)
+class TiffSource(StoredSource):
+    def __init__(self, file: "TiffFile", stack: Stack, form: Form, axes: str | None) -> None:
+        self.file, self.stack, self.form, self.palette = file, stack, form, form.palette
+        coloured = self.palette is not None and self.palette.channels > 1
+        self.page_shape, own = form.shape + (3,) * coloured, form.axes + "S" * coloured
+        # Alpha has to be a frame's last channel, so it cannot recur in each of several.
+        letters = stack.letters.replace("C", FRAME) if form.alpha else stack.letters
+        named = letters + ((stack.page_letters or form.axes) + "S" * coloured)
+        layout = Layout.checked(str(file.path), (*stack.lengths, *self.page_shape), axes or named)
+        as_stored = layout.axes.endswith(own) and len(layout.find("CS")) == own.count("S")
+        if self.palette and not as_stored and axes:
+            raise InputError(f"{file.path} has a palette, so its axes must end in {own} and have no other channels.")
+        super().__init__(file.path, layout, form.dtype, self._opened, form.alpha * as_stored)
+        if form.dtype.kind == "u" and form.bits < 8 * form.dtype.itemsize and self.palette is None:
+            self.ceiling = 2**form.bits - 1
+        self.blank = None if form.blank is None else np.array(form.blank)
 
+    @contextmanager
+    def _opened(self) -> Iterator[Pages]:
+        with open_tiff(self.path) as tiff:
+            yield Pages(self, tiff)
 
-def list_pages(tiff: tifffile.TiffFile) -> list[TiffPage]:
-    """Every page. tifffile only logs a broken chain, which would silently shorten a stack."""
-    pages = [page.aspage() for page in tiff.pages]
-    tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
-    ends = (start + size for page in pages for start, size in zip(page.dataoffsets, page.databytecounts, strict=True))
-    if not pages or any(tiff.filehandle.read(tiff.tiff.offsetsize)) or max(ends) > tiff.filehandle.size:
-        raise EOFError("pages are missing")
-    return pages
+    def pages(self, original: tifffile.TiffFile, frames: Frames, folder: Path) -> Iterator[NDArray]:
+        pieces = in_stored_order(self.layout, frames, folder, len(self.stack.lengths))
+        for number, page in enumerate(pieces, self.stack.first):
+            yield self.palette.renumber(self.file.page(original, number), np.atleast_3d(page)) if self.palette else page
 
-
-class TiffSource(Source):
-    """One page, or a run of `count` like pages whose raw values lie end to end."""
-
-    def __init__(self, path: Path, page: TiffPage, count: int, repeated: frozenset[Entry]) -> None:
-        planes, depth, height, width, samples = page.shaped
-        if page.subifds or depth > 1 or page.parent.is_lsm or page.parent.is_stk:
-            raise InputError(f"{path} is a pyramid, a volume, or an LSM or STK file. Export it as a plain TIFF stack.")
-        # ImageJ stores a look-up table for plain intensities as a palette.
-        if (
-            page.dtype is None
-            or page.dtype == bool
-            or (page.photometric == PHOTOMETRIC.PALETTE and not page.parent.is_imagej)
-        ):
-            raise InputError(f"{path} has a palette, 1 bit a value, or an unknown sample type. Save it as grey or RGB.")
-        self.path, self.offset, self.planar = path, page.offset, planes > 1
-        self.repeated, self.preview = repeated, page.is_reduced and page.index != 0
-        alpha = [extra != EXTRASAMPLE.UNSPECIFIED for extra in page.extrasamples]
-        extras = len(alpha) - alpha.index(True) if any(alpha) else 0
-        super().__init__(str(path), (count, height, width, planes * samples), page.dtype, extras)
-
-    def read(self, frames: slice) -> NDArray:
-        start, stop, _ = frames.indices(len(self))
-        _, height, width, channels = self.shape
-        with reading(self.path), open_tiff(self.path) as tiff:
-            page = page_at(tiff, self.offset)
-            if len(self) == 1:
-                values = page.asarray()
-            else:
-                size = height * width * channels
-                first = page.dataoffsets[0] + start * size * self.dtype.itemsize
-                values = tiff.filehandle.read_array(
-                    self.dtype.newbyteorder(tiff.byteorder), (stop - start) * size, first
-                )
-            if self.planar:
-                return np.moveaxis(values.reshape(stop - start, channels, height, width), 1, -1)
-            return values.reshape(stop - start, height, width, channels)
-
-    def write(self, writer: tifffile.TiffWriter, frames: Iterator[NDArray], channels: int, **options: Any) -> None:
-        """Write the next `len(self)` frames, laid out as they were read."""
-        count, height, width, _ = self.shape
-        shape: tuple[int, ...] = (channels, height, width) if self.planar else (height, width, channels)
-        pages = (np.moveaxis(frame, -1, 0) if self.planar else frame for frame in islice(frames, count))
-        if channels == 1:
-            shape = (height, width)
-        else:
-            options["planarconfig"] = "separate" if self.planar else "contig"
-        shaped = (np.ascontiguousarray(page).reshape(shape) for page in pages)
-        if count == 1:
-            writer.write(next(shaped), metadata=None, **options)
-        else:
-            writer.write(shaped, shape=(count, *shape), metadata=None, **options)
-
-
-def runs(pages: list[TiffPage]) -> Iterator[tuple[TiffPage, int, frozenset[Entry]]]:
-    """The first page, length and repeated tags of each run that can be written as one raw block, as ImageJ needs."""
-    start = 0
-    while start < len(pages):
-        first, count, repeated = pages[start], 1, frozenset[Entry]()
-        while first.is_final and start + count < len(pages):
-            page = pages[start + count]
-            if page.hash != first.hash or page.dataoffsets[0] != first.dataoffsets[0] + count * first.nbytes:
-                break
-            entries = frozenset(own_entries(page))
-            if not page.is_final or not (entries == repeated if count > 1 else entries.issubset(own_entries(first))):
-                break
-            count, repeated = count + 1, entries
-        yield first, count, repeated
-        start += count
+    def write_mask(self, writer: tifffile.TiffWriter, frames: Frames, folder: Path) -> None:
+        axes, lead = self.layout.axes, len(self.stack.lengths)
+        shape = tuple(
+            length - self.alpha * (letter == "S") for length, letter in zip(self.layout.shape, axes, strict=True)
+        )
+        pieces = in_stored_order(Layout(shape, axes), frames, folder, lead)
+        planar = self.form.axes == "SYX"
+        samples = shape[lead if planar else -1] if len(self.page_shape) == 3 else 1
+        if samples == 1 and len(self.page_shape) == 3:
+            dropped = lead if planar else len(shape) - 1
+            shape, axes = shape[:dropped] + shape[dropped + 1 :], axes[:dropped] + axes[dropped + 1 :]
+        writer.write(
+            (np.ascontiguousarray(piece * np.uint8(255)).reshape(shape[lead:]) for piece in pieces),
+            shape=shape,
+            dtype=np.uint8,
+            photometric="rgb" if samples == 3 else "minisblack",
+            planarconfig=None if samples == 1 else "separate" if planar else "contig",
+            extrasamples=None if samples in (1, 3) else ["unspecified"] * (samples - 1),
+            compression="zlib",
+            metadata={"axes": axes},
+        )
 
 
 class TiffFile(ImageFile):
     format = "TIFF"
+    sources: list[TiffSource]
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
+    def __init__(self, path: Path, request: Request) -> None:
+        super().__init__(path, request)
         with open_tiff(path) as tiff:
             pages = list_pages(tiff)
+            forms = [Form.of(path, page, tiff.is_imagej or pages[0].is_ome) for page in pages]
+            described = {stack.first: stack for stack in self._described(tiff, pages, request.axes)}
+            self.runs, self.lossy = list(find_runs(pages, forms)), any(map(is_lossy, pages))
             # In ImageJ's largest files, one header stands for a whole stack.
-            self.headless = len(pages) == 1 and tiff.series[0].is_truncated
-            found = (
-                [(pages[0], tiff.series[0].size // pages[0].size, frozenset[Entry]())] if self.headless else runs(pages)
-            )
-            self.sources: list[TiffSource] = [TiffSource(path, *run) for run in found]
-            promised = (tiff.imagej_metadata or {}).get("images", 0)
-            if promised > sum(map(len, self.sources)):
+            promised = described[0].pages if 0 in described else 1
+            self.headless = len(pages) == 1 < promised and pages[0].is_final
+            self.headless &= pages[0].dataoffsets[0] + promised * pages[0].nbytes <= tiff.filehandle.size
+            if self.headless:
+                check_frames(path, promised)
+                self.runs, forms = [self.runs[0]._replace(length=promised)], forms * promised
+            if tiff.is_imagej and promised > len(forms):
                 raise EOFError(f"it should hold {promised} pages")
+        self.starts = [0, *accumulate(run.length for run in self.runs)]
+        stacks = list(split(forms, described))
+        pictures = [stack for stack in stacks if not forms[stack.first].preview] or stacks
+        self.sources = [TiffSource(self, stack, forms[stack.first], request.axes) for stack in pictures]
+        self.kept = [
+            f"page {stack.first} (a preview)"
+            for stack in stacks
+            if forms[stack.first].preview and pictures is not stacks
+        ]
 
-    def write(self, stream: BinaryIO, frames: Iterator[NDArray]) -> None:
+    def _described(self, tiff: tifffile.TiffFile, pages: list[TiffPage], axes: str | None) -> list[Stack]:
+        try:
+            if pages[0].is_ome and (stacks := list(ome_stacks(pages[0].description, self.path.name, len(pages)))):
+                return stacks
+        except IrregularError as error:
+            if axes is None:
+                raise InputError(
+                    f"{self.path} lacks planes in some channels, or holds them out of order. Export it again, or "
+                    "take each page for a frame with --axes IYX."
+                ) from error
+            return []
+        if tiff.imagej_metadata:
+            return [imagej_stack(tiff.imagej_metadata)]
+        noted = (shaped_stack(number, page) for number, page in enumerate(pages))
+        # Pages that were written one by one each have a note of their own, but belong together.
+        return [stack for stack in noted if stack and (stack.lengths or stack.page_letters not in (None, "YX", "YXS"))]
+
+    def page(self, tiff: tifffile.TiffFile, number: int) -> NDArray:
+        at = bisect_right(self.starts, number) - 1
+        with reading(self.path):
+            return self.runs[at].read(tiff, number - self.starts[at])
+
+    def _pages(self, original: tifffile.TiffFile, frames: Frames, folder: Path) -> Iterator[NDArray]:
+        done = 0
+        for source in self.sources:
+            yield from (self.page(original, number) for number in range(done, source.stack.first))
+            yield from source.pages(original, frames, folder)
+            done = source.stack.first + source.stack.pages
+        yield from (self.page(original, number) for number in range(done, self.starts[-1]))
+
+    def write(self, target: Path, frames: Frames) -> None:
         with reading(self.path):
             original = open_tiff(self.path)
         big = original.is_bigtiff or (self._nbytes() > CLASSIC_LIMIT and not self.headless)
-        with original, tifffile.TiffWriter(stream, bigtiff=big, byteorder=original.byteorder, ome=False) as writer:
-            for source in self.sources:
-                with reading(self.path):
-                    options = options_like(page_at(original, source.offset), source.repeated)
-                try:
-                    source.write(writer, frames, source.shape[-1], truncate=self.headless, **options)
-                except InputError:
-                    raise
-                except (ValueError, ArithmeticError, NotImplementedError, struct.error) as error:
-                    raise InputError(
-                        f"{self.path} has tags that cannot be written again ({error}). Export it as a plain TIFF."
-                    ) from error
+        pages = self._pages(original, frames, target.parent)
+        with original, tifffile.TiffWriter(target, bigtiff=big, byteorder=original.byteorder, ome=False) as writer:
+            try:
+                pointers = [copy_directories(page_at(original, run.offset), writer) for run in self.runs]
+                for run, entries in zip(self.runs, pointers, strict=True):
+                    options = options_like(page_at(original, run.offset), run.repeated)
+                    options["extratags"] += entries
+                    run.write(writer, pages, truncate=self.headless, **options)
+            except InputError:
+                raise
+            except (ValueError, ArithmeticError, NotImplementedError, struct.error) as error:
+                raise InputError(
+                    f"{self.path} has tags that cannot be written again ({error}). Export it as a plain TIFF."
+                ) from error
 
-    def write_mask(self, stream: BinaryIO, frames: Iterator[NDArray]) -> None:
-        marks = (frame * np.uint8(255) for frame in frames)
-        with tifffile.TiffWriter(stream, bigtiff=self._nbytes() > CLASSIC_LIMIT, ome=False) as writer:
+    def write_mask(self, target: Path, frames: Frames) -> None:
+        with tifffile.TiffWriter(target, bigtiff=self._nbytes() > CLASSIC_LIMIT, ome=False) as writer:
             for source in self.sources:
-                channels = source.kind.channels
-                photometric = "rgb" if channels == 3 else "minisblack"
-                source.write(writer, marks, channels, dtype=np.uint8, photometric=photometric, compression="zlib")
+                source.write_mask(writer, frames, target.parent)
 
     def _nbytes(self) -> int:
-        return sum(math.prod(source.shape) * source.dtype.itemsize for source in self.sources)
+        return sum(run.length * math.prod(run.form.shape) * run.form.dtype.itemsize for run in self.runs)
+
+
+def split(forms: list[Form], described: dict[int, Stack]) -> Iterator[Stack]:
+    """The described stacks that the pages bear out, and plain stacks of the like pages between them."""
+    first = 0
+    while first < len(forms):
+        stack = described.get(first)
+        if stack is None or not 0 < stack.pages == forms[first : first + stack.pages].count(forms[first]):
+            stop = first + 1
+            while stop < len(forms) and forms[stop] == forms[first] and stop not in described:
+                stop += 1
+            stack = stack_of(first, FRAME, [stop - first])
+        yield stack
+        first += stack.pages

@@ -9,10 +9,11 @@ from unspeck.data.repair import repair_arrays
 from unspeck.data.source import ArraySource
 from unspeck.estimators.cleaner import Cleaner
 from unspeck.estimators.encoder import Learner
-from unspeck.estimators.inputs import as_array, is_list_of_pictures
+from unspeck.estimators.inputs import is_list_of_pictures
 from unspeck.estimators.mixture import MixtureAutoencoder
 from unspeck.estimators.model import Model
 from unspeck.workflow.protection import masks_for
+from unspeck.workflow.wrappers import as_source, is_xarray, like, like_dataset, pictures_in
 
 AnyModel = TypeVar("AnyModel", bound=Model)
 
@@ -50,16 +51,25 @@ def configured(model: AnyModel, options: dict[str, Any]) -> AnyModel:
     return chosen
 
 
-def array_sources(images: Any, channel_axis: int | None = None, alpha: bool | None = None) -> list[ArraySource]:
-    listed = is_list_of_pictures(images)
-    named = [(f"Picture {index}", item) for index, item in enumerate(images)] if listed else [("The input", images)]
-    return [ArraySource.guess(as_array(item), channel_axis, alpha, name) for name, item in named]
+def named_pictures(images: Any) -> dict[Any, Any]:
+    if is_xarray(images, "Dataset"):
+        return pictures_in(images)
+    if is_list_of_pictures(images):
+        return {f"Picture {index}": item for index, item in enumerate(images)}
+    return {"The input": images}
+
+
+def array_sources(
+    images: Any, channel_axis: int | None = None, alpha: bool | None = None, axes: str | None = None
+) -> list[ArraySource]:
+    return [as_source(item, str(name), axes, channel_axis, alpha) for name, item in named_pictures(images).items()]
 
 
 def clean_images(
     images: Any,
     *,
     model: Model | None = None,
+    axes: str | None = None,
     channel_axis: int | None = None,
     alpha: bool | None = None,
     protect: Any = None,
@@ -70,7 +80,9 @@ def clean_images(
     Parameters
     ----------
     images : (h, w), (n, h, w), (h, w, c), (n, h, w, c), or a list of such arrays of any sizes.
+        Masked arrays, torch tensors and xarray objects come back as what they were.
     model : a fitted model to use in place of a new fit, or an unfitted one to choose the method. It is not changed.
+    axes : a letter for each axis, such as "TZCYX": Y and X span a picture, C is channels, and others count frames.
     channel_axis : by default the last of four axes, or the last of any if it is at most 4 long.
     alpha : whether the last channel is left alone. By default it is where `channel_axis` is not
         given and there are 4 channels, or 2 of uint8.
@@ -84,7 +96,7 @@ def clean_images(
     >>> keener = clean_images(stack, model=result.model, threshold=0.2)  # doctest: +SKIP
     """
     cleaner, listed = chosen_cleaner(model, options), is_list_of_pictures(images)
-    sources = array_sources(images, channel_axis, alpha)
+    sources = array_sources(images, channel_axis, alpha, axes)
     protected = [] if protect is None else masks_for(sources, protect, listed)
     if cleaner.__sklearn_is_fitted__():
         cleaner.check_sources(sources)
@@ -94,6 +106,10 @@ def clean_images(
     repairs = repair_arrays(cleaner.repair, sources)
     for repair, spared in zip(repairs, protected, strict=False):
         repair.spare(spared)
-    parts = ([getattr(repair, name) for repair in repairs] for name in ("data", "mask", "score"))
-    data, mask, score = (part if listed else part[0] for part in parts)
+    results = {
+        name: like(item, repair) for (name, item), repair in zip(named_pictures(images).items(), repairs, strict=True)
+    }
+    if is_xarray(images, "Dataset"):
+        return Result(*like_dataset(images, results), cleaner)
+    data, mask, score = (list(part) if listed else part[0] for part in zip(*results.values(), strict=True))
     return Result(data, mask, score, cleaner)

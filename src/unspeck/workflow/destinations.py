@@ -1,12 +1,15 @@
 """Where each result goes. Every refusal here comes before the fit, so it costs no time and touches no file."""
 
 import os
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from unspeck.data.errors import OutputError
 from unspeck.io.atomic import refuse_existing, writing
-from unspeck.io.discovery import Collection, format_of
+from unspeck.io.discovery import Collection
+from unspeck.io.formats import format_of, is_folder, is_store
+from unspeck.io.image_file import ImageFile
 
 EARLIER_RESULTS = (".html", ".safetensors")  # reports and models may be kept beside the pictures
 
@@ -16,26 +19,43 @@ def real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-def mirror(source: Path, folder: Path, paths: Iterable[Path]) -> dict[Path, Path]:
-    """The same names under `folder`."""
-    if not source.is_dir():
-        return {source: folder / source.name}
-    if real(folder).is_relative_to(real(source)):
+def renamed(name: Path, suffix: str | None) -> Path:
+    return name if suffix in (None, name.suffix.lower()) else name.with_suffix(suffix or "")
+
+
+def mirror(found: Collection, folder: Path, suffix_of: Callable[[ImageFile], str | None]) -> dict[Path, Path]:
+    """The same names under `folder`. Where a new ending would make two alike, it is added to the old: a.jpg.png."""
+    if os.path.isdir(found.root) and real(folder).is_relative_to(real(found.root)):
         raise OutputError(
             f"{folder} is the input folder, or inside it. Inputs are never changed: choose a folder elsewhere."
         )
-    return {path: folder / path.relative_to(source) for path in paths}
+    names = {file: (name := found.name_of(file.path), renamed(name, suffix_of(file))) for file in found.files}
+    uses = Counter(str(new).lower() for _, new in names.values())  # some file systems ignore case
+    return {
+        file.path: folder / (new if new == old or uses[str(new).lower()] == 1 else f"{old}{new.suffix}")
+        for file, (old, new) in names.items()
+    }
 
 
-def place_outputs(source: Path, output: Path, paths: Iterable[Path]) -> dict[Path, Path]:
+def place_masks(found: Collection, folder: Path) -> dict[Path, Path]:
+    return mirror(found, folder, lambda file: file.mask_suffix)
+
+
+def place_outputs(found: Collection, output: Path) -> dict[Path, Path]:
     """A file gives a file, and a folder a folder."""
-    if source.is_dir() or os.path.isdir(output) or not output.suffix:
-        return mirror(source, output, paths)
-    if format_of(output) is not format_of(source):
-        raise OutputError(
-            f"{output} is not named like {source}. End its name in {source.suffix}, or make the folder first."
+    if is_folder(found.root) or is_folder(output) or not (output.suffix or is_store(output)):
+        return mirror(found, output, lambda file: file.output_suffix)
+    file = found.files[0]
+    expected = format_of(renamed(file.path, file.output_suffix))
+    if expected is not None and format_of(output) is not expected:
+        ending = next((end for end in expected.endings if file.path.name.lower().endswith(end)), expected.endings[0])
+        why = (
+            f"is not the lossless format that is written for {file.path}"
+            if file.output_suffix
+            else f"is not named like {file.path}"
         )
-    return {source: output}
+        raise OutputError(f"{output} {why}. End its name in {ending}, or make the folder first.")
+    return {file.path: output}
 
 
 def identity(path: Path) -> tuple[int, int] | None:
@@ -48,14 +68,20 @@ def identity(path: Path) -> tuple[int, int] | None:
 
 def check_targets(targets: Iterable[Path], found: Collection, overwrite: bool) -> None:
     others = (path for path in found.skipped if path.suffix not in EARLIER_RESULTS)
-    inputs = set(map(identity, (*(file.path for file in found.files), *found.failures, *others))) - {None}
+    paths = [*(file.path for file in found.files), *found.failures, *others]
+    inputs, stores = set(map(identity, paths)) - {None}, {real(path) for path in paths if is_store(path)}
     taken: set[Path] = set()
     for target in targets:
         with writing(target):
             if identity(target) in inputs:
                 raise OutputError(f"{target} is one of the inputs, which are never changed. Choose another place.")
-            refuse_existing(target, overwrite)
-            if (place := real(target)) in taken:
+            place, replaces_store = real(target), is_store(target)
+            if stores.intersection(place.parents) or (
+                replaces_store and any(place in real(path).parents for path in paths)
+            ):
+                raise OutputError(f"{target} overlaps an input, which is never changed. Choose another place.")
+            refuse_existing(target, overwrite, replaces_store)
+            if place in taken:
                 raise OutputError(
                     f"Two results would both be {target}. Give the output, masks and report separate places."
                 )
@@ -63,7 +89,7 @@ def check_targets(targets: Iterable[Path], found: Collection, overwrite: bool) -
     for folder in {target.parent for target in taken}:
         with writing(folder):
             existing = next(parent for parent in (folder, *folder.parents) if parent.exists() or parent in taken)
-        if not existing.is_dir():
+        if existing in taken or not existing.is_dir():
             raise OutputError(f"{existing} is a file, but a folder is needed there. Choose another name.")
         if not os.access(existing, os.W_OK | os.X_OK):
             raise OutputError(f"You may not write in {existing}. Choose another place.")

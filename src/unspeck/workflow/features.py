@@ -23,29 +23,28 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 Piece = tuple[list[str], NDArray]
 
 
-def named_sources(root: Path, found: Collection) -> Iterator[tuple[Source, list[str]]]:
+def named_sources(found: Collection) -> Iterator[tuple[Source, list[str]]]:
     """Each stack, with its samples' names: the path below `root`, and `#number` where a file holds several."""
     for file in found.files:
-        name = (file.path.relative_to(root) if root.is_dir() else Path(file.path.name)).as_posix()
-        stacks, first = [source for source in file.sources if not source.preview], 0
-        alone = sum(map(len, stacks)) == 1
-        for source in stacks:
+        name = found.name_of(file.path).as_posix()
+        alone, first = sum(map(len, file.sources)) == 1, 0
+        for source in file.sources:
             yield source, [name] if alone else [f"{name}#{first + number}" for number in range(len(source))]
             first += len(source)
 
 
-def fit_learner(root: Path, found: Collection, model: Learner, table: Path | None) -> list[str]:
+def fit_learner(found: Collection, model: Learner, table: Path | None) -> list[str]:
     """Fit with the labels in `table`, or else those of the folders if it needs any. Return lines on the labels."""
-    sources, names = zip(*named_sources(root, found), strict=True)
+    sources, names = zip(*named_sources(found), strict=True)
     samples, y, lines = [name for part in names for name in part], None, []
     if table or model.needs_labels:
-        unread = [path.relative_to(root).as_posix() for path in found.failures]
+        unread = [found.name_of(path).as_posix() for path in found.failures]
         labels = (labels_from_file(table, samples + unread) if table else labels_from_folders(samples))[: len(samples)]
         classes, missing = set(labels) - {None}, labels.count(None)
         if len(classes) < 2:
             raise InputError(
-                f"{table or root} gives fewer than two classes. Put each class in its own folder right under "
-                f"{root}, or list them in a file for --labels."
+                f"{table or found.root} gives fewer than two classes. Put each class in its own folder right under "
+                f"{found.root}, or list them in a file for --labels."
             )
         if missing and not model.SEMI_SUPERVISED:
             raise InputError(f"{samples[labels.index(None)]} has no label, and this method needs all. Give it one.")
@@ -55,8 +54,8 @@ def fit_learner(root: Path, found: Collection, model: Learner, table: Path | Non
     return lines
 
 
-def readable_blocks(root: Path, found: Collection, model: Model) -> Iterator[Piece]:
-    for source, names in named_sources(root, found):
+def readable_blocks(found: Collection, model: Model) -> Iterator[Piece]:
+    for source, names in named_sources(found):
         try:
             model.check_sources([source])
             for frames in source.blocks():
@@ -79,11 +78,11 @@ def gathered(pieces: Iterator[Piece]) -> Iterator[Piece]:
         yield names, np.concatenate(blocks)
 
 
-def encoded(root: Path, found: Collection, model: Learner | AutoencoderCleaner) -> Iterator[Piece]:
+def encoded(found: Collection, model: Learner | AutoencoderCleaner) -> Iterator[Piece]:
     """Names and rows: features, or a classifier's one column of classes."""
-    size, total = None, sum(len(source) for source, _ in named_sources(root, found))
+    size, total = None, sum(len(source) for source, _ in named_sources(found))
     with tqdm(total=total, desc="encoding", unit="sample", disable=None if model.verbose else True) as bar:
-        for names, block in gathered(readable_blocks(root, found, model)):
+        for names, block in gathered(readable_blocks(found, model)):
             rows = model.features(block)
             if (size := size or rows.shape[1]) != rows.shape[1]:
                 raise InputError(f"{names[0]} differs in size, and so does its code. Encode each size on its own.")
@@ -98,13 +97,13 @@ def as_text(cell: str, guard: str) -> str:
     return guard + cell if cell.startswith(FORMULA_STARTS) else cell
 
 
-def encode_files(root: Path, found: Collection, model: Model, output: Path, overwrite: bool) -> tuple[int, int]:
+def encode_files(found: Collection, model: Model, output: Path, overwrite: bool) -> tuple[int, int]:
     """Write a CSV or NPZ file with a row for each sample. Return the number of rows and columns."""
     if not isinstance(model, Learner | AutoencoderCleaner):
         raise InputError(f"A {type(model).__name__} has no features. Fit an encoder, as with --method contrastive.")
     if output.suffix.lower() not in (".csv", ".npz"):
         raise OutputError(f"{output} has no known ending. End its name in .csv or .npz.")
-    pieces, count = encoded(root, found, model), 0
+    pieces, count = encoded(found, model), 0
     with new_file(output, overwrite) as stream:
         if output.suffix.lower() == ".npz":
             all_names, parts = zip(*pieces, strict=True)

@@ -14,10 +14,12 @@ from unspeck.data.errors import InputError
 from unspeck.data.source import Kind, Source
 from unspeck.estimators.cleaner import Cleaner
 from unspeck.estimators.model import Model
-from unspeck.io.discovery import Collection, find_images
+from unspeck.io.discovery import Collection, find_images, split_parts
+from unspeck.io.formats import is_store
+from unspeck.io.image_file import FileSource
 from unspeck.io.masks import read_defects
 from unspeck.workflow.arrays import chosen_cleaner, configured
-from unspeck.workflow.destinations import check_targets, identity, mirror, place_outputs
+from unspeck.workflow.destinations import check_targets, identity, place_masks, place_outputs
 from unspeck.workflow.findings import FileResult, Summary
 from unspeck.workflow.gallery import Gallery
 from unspeck.workflow.protection import Protection
@@ -35,10 +37,13 @@ def clean_files(
     masks: PathLike | None = None,
     report: PathLike | None = None,
     protect: Any = None,
+    axes: str | None = None,
     overwrite: bool = False,
     **options: Any,
 ) -> Summary:
-    """Clean a PNG, TIFF or NPY file, or a folder of them, keeping names, formats, dtypes and axes.
+    """Clean a picture file, or a folder of them, keeping names, formats, dtypes, axes and metadata.
+
+    JPEG becomes PNG and video becomes FFV1 in Matroska, so that good values do not change.
 
     Without a fitted `model`, one is fitted for each kind of picture (channel count and dtype). An unfitted
     one chooses the method.
@@ -46,24 +51,25 @@ def clean_files(
 
     Parameters
     ----------
-    source, output : a file and a file, or a folder and a folder.
+    source, output : a file and a file, or a folder and a folder. `scan.h5:/data` names the array to clean.
     masks : a folder for a mask of each file.
     report : where to write an HTML report.
     protect : a mask of values that are never touched, as an array or a file: one frame for all, or one for each.
+    axes : a letter for each axis of a stack, such as "TZCYX", in place of the file's own.
     overwrite : whether existing results may be replaced. Inputs never are.
     options : any parameter of the model, such as `threshold` or `polarity`. `defects` may be a picture file.
     """
-    guides = [Path(given) for given in (protect, options.get("defects")) if isinstance(given, str | os.PathLike)]
+    given = (protect, options.get("defects"))
+    guides = [split_parts(guide) for guide in given if isinstance(guide, str | os.PathLike)]
     if isinstance(options.get("defects"), str | os.PathLike):
         options["defects"] = read_defects(options["defects"])
-    cleaner, root = chosen_cleaner(model, options), Path(source)
+    cleaner = chosen_cleaner(model, options)
     protection = None if protect is None else Protection.of(protect)
-    found = set_aside(find_images(root), guides)
-    paths = [file.path for file in found.files]
-    outputs = place_outputs(root, Path(output), paths)
-    mask_paths = mirror(root, Path(masks), paths) if masks is not None else {}
+    found = set_aside(find_images(source, axes), [path for path, part in guides if part is None])
+    outputs = place_outputs(found, Path(output))
+    mask_paths = place_masks(found, Path(masks)) if masks is not None else {}
     targets = [*outputs.values(), *mask_paths.values(), *([] if report is None else [Path(report)])]
-    check_targets(targets, replace(found, skipped=found.skipped + guides), overwrite)
+    check_targets(targets, replace(found, skipped=found.skipped + [path for path, _ in guides]), overwrite)
 
     if protection:
         protection.check(found.files)
@@ -77,7 +83,7 @@ def clean_files(
         for file, pieces in groupby(
             repair_files(files, summary, protection, bar.update), key=lambda pair: pair[0].file
         ):
-            result = FileResult(file.path, outputs[file.path])
+            result = FileResult(file.path, outputs[file.path], lossy_input=file.lossy, kept=list(file.kept))
             try:
                 write_file(file, pieces, result, mask_paths.get(file.path), gallery, overwrite)
                 summary.files.append(result)
@@ -88,6 +94,7 @@ def clean_files(
     if report is not None and gallery is not None:
         from unspeck.workflow.report import write_report  # matplotlib is slow to import
 
+        root = found.root.parent if is_store(found.root) else found.root
         write_report(Path(report), root, summary, gallery, overwrite)
     return summary
 
@@ -103,18 +110,19 @@ def set_aside(found: Collection, masks: list[Path]) -> Collection:
 
 def choose_models(found: Collection, cleaner: Cleaner, summary: Summary) -> None:
     """A model for each kind of picture. Files that are left without one join the failures."""
-    kinds: dict[Kind, list[Source]] = defaultdict(list)
+    kinds: dict[Kind, list[FileSource]] = defaultdict(list)
     for file in found.files:
         for source in file.sources:
             kinds[source.kind].append(source)
     for kind, sources in kinds.items():
+        telling: list[Source] = [source for source in sources if not source.bilevel] or [*sources]
         try:
             fitted = cleaner.__sklearn_is_fitted__()
-            model = cleaner if fitted else configured(cleaner, {}).fit_sources(sources, found.note_failure)
-            model.check_sources(sources)
+            model = cleaner if fitted else configured(cleaner, {}).fit_sources(telling, found.note_failure)
+            model.check_sources(telling)
             summary.models[kind] = model
-            if fitted and (warning := model.warn_if_unfamiliar(sources)):
+            if fitted and (warning := model.warn_if_unfamiliar(telling)):
                 summary.warnings.append(warning)
         except InputError as error:
             for source in sources:
-                found.failures.setdefault(Path(source.name), str(error).replace(sources[0].name, source.name, 1))
+                found.failures.setdefault(Path(source.name), str(error).replace(telling[0].name, source.name, 1))

@@ -6,7 +6,7 @@ from typing import Any
 
 from unspeck.data.source import Kind
 from unspeck.estimators.cleaner import Cleaner
-from unspeck.io.discovery import SUPPORTED
+from unspeck.io.parts import listed
 
 
 @dataclass
@@ -14,6 +14,7 @@ class FileResult:
     """One cleaned file. Counts leave alpha out.
 
     `replaced` includes missing values that were filled, and the `fixed` ones, which lie on the defect map.
+    `kept` names the parts of the file that were copied and not cleaned.
     """
 
     path: Path
@@ -22,6 +23,8 @@ class FileResult:
     replaced: int = 0
     fixed: int = 0
     missing: int = 0
+    lossy_input: bool = False
+    kept: list[str] = field(default_factory=list)
 
     @property
     def rate(self) -> float:
@@ -61,9 +64,14 @@ class Summary:
         if missing := self.total("missing"):
             filled = any(model.fill_missing for model in self.models.values())
             lines.append(f"{'Filled' if filled else 'Kept'} {counted(missing, 'missing value')} (NaN or infinite).")
+        if lossy := [file.output.name for file in self.files if file.lossy_input]:
+            lines.append(f"Wrote {counted(len(lossy), 'lossy file')} losslessly, to keep good values: {listed(lossy)}")
+        if kept := list(dict.fromkeys(name for file in self.files for name in file.kept)):
+            lines.append(f"Copied without cleaning: {listed(kept)}")
         if self.skipped:
-            names = ", ".join(path.name for path in self.skipped[:3]) + (", ..." if len(self.skipped) > 3 else "")
-            lines.append(f"Skipped {len(self.skipped):,} as not {SUPPORTED}: {names}")
+            lines.append(
+                f"Skipped {len(self.skipped):,} as not pictures: {listed([path.name for path in self.skipped])}"
+            )
         if self.failures:
             lines.append(f"{counted(len(self.failures), 'file')} could not be cleaned.")
         return lines

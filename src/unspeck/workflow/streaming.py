@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 
 from unspeck.data.errors import InputError
 from unspeck.data.repair import Repair, repair_stream
-from unspeck.data.source import Source
-from unspeck.io.atomic import new_file
-from unspeck.io.image_file import ImageFile
+from unspeck.io.atomic import new_path
+from unspeck.io.image_file import FileSource, ImageFile
 from unspeck.workflow.findings import FileResult, Summary
 from unspeck.workflow.gallery import Gallery
 from unspeck.workflow.protection import Protection
@@ -21,7 +20,7 @@ from unspeck.workflow.protection import Protection
 
 class Piece(NamedTuple):
     file: ImageFile
-    source: Source
+    source: FileSource
     first: int  # the number of its first frame in the file
     defects: NDArray[np.uint8] | None = None
 
@@ -46,8 +45,9 @@ def repair_files(
     blocks = read_files(sorted(files, key=lambda file: file.sources[0].kind), summary.failures)
     for kind, alike in groupby(blocks, key=lambda pair: pair[0].source.kind):
         for piece, repair in repair_stream(summary.models[kind].repair, alike):
-            if protection and not piece.source.preview:
+            if protection:
                 repair.spare(protection.over(piece.first, repair.mask.shape))
+            piece.source.settle(repair)
             defects = summary.models[kind].defects_for(repair.mask.shape[1:3])
             yield piece._replace(defects=defects), repair
             advance(len(repair.data))
@@ -82,13 +82,13 @@ def write_file(
         if expected:
             raise InputError(f"{file.path} could not be read to its end. Copy or export it again.")
 
-    with new_file(result.output, overwrite) as stream:
-        file.write(stream, frames())
+    with new_path(result.output, overwrite) as target:
+        file.write(target, frames())
     if mask_path is not None:
         unpacked = (
             (shape, np.unpackbits(np.frombuffer(zlib.decompress(packed), np.uint8))) for shape, packed in spooled
         )
-        with new_file(mask_path, overwrite) as stream:
+        with new_path(mask_path, overwrite) as target:
             file.write_mask(
-                stream, (frame for shape, bits in unpacked for frame in np.resize(bits, shape).astype(bool))
+                target, (frame for shape, bits in unpacked for frame in np.resize(bits, shape).astype(bool))
             )

@@ -1,0 +1,117 @@
+"""A TIFF file's pages, in runs that are read and written alike."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tifffile
+from numpy.typing import NDArray
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffPage
+
+from unspeck.data.errors import InputError
+from unspeck.io.palette import Palette
+from unspeck.io.tiff_tags import Entry, own_entries
+
+NO_DATA = 42113  # GDAL's tag
+
+
+def open_tiff(path: Path) -> tifffile.TiffFile:
+    """Without OME's view, in which a series may run on into other files."""
+    return tifffile.TiffFile(path, is_ome=False, is_mmstack=False, is_ndtiff=False)
+
+
+def page_at(tiff: tifffile.TiffFile, offset: int) -> TiffPage:
+    """Going straight to a page saves walking the chain before it."""
+    tiff.filehandle.seek(offset)
+    return TiffPage(tiff, index=0)
+
+
+def list_pages(tiff: tifffile.TiffFile) -> list[TiffPage]:
+    """Every page. tifffile only logs a broken chain, which would silently shorten a stack."""
+    pages = [page.aspage() for page in tiff.pages]
+    tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
+    ends = (start + size for page in pages for start, size in zip(page.dataoffsets, page.databytecounts, strict=True))
+    if not pages or any(tiff.filehandle.read(tiff.tiff.offsetsize)) or max(ends) > tiff.filehandle.size:
+        raise EOFError("pages are missing")
+    return pages
+
+
+class Form(NamedTuple):
+    """What pages must share to make one stack."""
+
+    shape: tuple[int, ...]
+    axes: str
+    dtype: np.dtype
+    bits: int
+    alpha: int
+    colours: bytes | None
+    blank: float | None
+    preview: bool
+
+    @classmethod
+    def of(cls, path: Path, page: TiffPage, intensities: bool) -> "Form":
+        """In a file of `intensities`, a palette is only the look-up table for showing them."""
+        if page.subifds or page.imagedepth > 1 or page.parent.is_lsm or page.parent.is_stk:
+            raise InputError(f"{path} is a pyramid, a volume, or an LSM or STK file. Export it as a plain TIFF stack.")
+        if page.dtype is None or not isinstance(page.bitspersample, int):
+            raise InputError(f"{path} has an unknown sample type. Save it as grey or RGB.")
+        alpha = [extra != EXTRASAMPLE.UNSPECIFIED for extra in page.extrasamples]
+        extras, colours = len(alpha) - alpha.index(True) if any(alpha) else 0, None
+        indexed = page.photometric == PHOTOMETRIC.PALETTE and page.dtype == np.uint8 and page.axes == "YX"
+        if indexed and not intensities and (table := page.colormap) is not None:
+            colours = (table >> 8 if table.max() > 255 else table).T[: 2**page.bitspersample].astype(np.uint8).tobytes()
+        blank = page.nodata if NO_DATA in page.tags and not np.isnan(page.nodata) else None
+        preview = page.is_reduced or page.is_mask
+        return cls(page.shape, page.axes, page.dtype, page.bitspersample, extras, colours, blank, preview)
+
+    @property
+    def palette(self) -> Palette | None:
+        return Palette(np.frombuffer(self.colours, np.uint8).reshape(-1, 3)) if self.colours else None
+
+    @property
+    def planarconfig(self) -> str | None:
+        return {"SYX": "separate", "YXS": "contig"}.get(self.axes)
+
+
+class Run(NamedTuple):
+    """One page, or `count` like pages whose raw values lie end to end, as ImageJ needs."""
+
+    form: Form
+    offset: int
+    length: int
+    values_at: int
+    repeated: frozenset[Entry]
+
+    def read(self, tiff: tifffile.TiffFile, number: int) -> NDArray:
+        if self.length == 1:
+            return page_at(tiff, self.offset).asarray().reshape(self.form.shape)
+        size, dtype = int(np.prod(self.form.shape)), self.form.dtype.newbyteorder(tiff.byteorder)
+        return tiff.filehandle.read_array(dtype, size, self.values_at + number * size * dtype.itemsize).reshape(
+            self.form.shape
+        )
+
+    def write(self, writer: tifffile.TiffWriter, pages: Iterator[NDArray], **options: Any) -> None:
+        shaped = (np.ascontiguousarray(page, self.form.dtype) for page in islice(pages, self.length))
+        options |= {"metadata": None, "planarconfig": self.form.planarconfig}
+        if self.length == 1:
+            writer.write(next(shaped), **options)
+        else:
+            writer.write(shaped, shape=(self.length, *self.form.shape), **options)
+
+
+def find_runs(pages: list[TiffPage], forms: list[Form]) -> Iterator[Run]:
+    start = 0
+    while start < len(pages):
+        first, count, repeated = pages[start], 1, frozenset[Entry]()
+        while first.is_final and start + count < len(pages) and forms[start + count] == forms[start]:
+            page = pages[start + count]
+            if page.hash != first.hash or page.dataoffsets[0] != first.dataoffsets[0] + count * first.nbytes:
+                break
+            entries = frozenset(own_entries(page))
+            if not page.is_final or not (entries == repeated if count > 1 else entries.issubset(own_entries(first))):
+                break
+            count, repeated = count + 1, entries
+        yield Run(forms[start], first.offset, count, first.dataoffsets[0], repeated)
+        start += count
