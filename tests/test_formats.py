@@ -326,3 +326,16 @@ def test_packed_tiff_keeps_its_depth(tmp_path):
     with Image.open(rewrite(path)) as new:
         assert new.tag_v2[258] == (12,)
         np.testing.assert_array_equal(new, values + 1)
+
+
+@pytest.mark.parametrize("flavour", ["imagej", "ome"])
+@pytest.mark.parametrize("shape", [(12, 9, 11), (2, 9, 11, 3)])
+def test_a_plain_stack_that_tifffile_called_channels_is_frames(shape, flavour, tmp_path):
+    tifffile.imwrite(path := tmp_path / "a.tif", noise(shape, "uint8"), **{flavour: True})
+    assert len(open_image(path).sources[0]) == shape[0]
+
+
+def test_a_jpegs_further_pictures_are_named_as_left_out(tmp_path):
+    picture = Image.new("RGB", (9, 9))
+    picture.save(path := tmp_path / "a.jpg", "MPO", save_all=True, append_images=[picture])
+    assert open_image(path).dropped == ["further pictures within a JPEG file"]

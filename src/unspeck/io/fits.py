@@ -9,7 +9,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
+from functools import partial, reduce
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,11 +19,11 @@ from numpy.typing import NDArray
 
 from unspeck.data.axes import Layout, plain_axes
 from unspeck.data.scaling import cast
+from unspeck.io.fits_cards import BLOCK, add_words, history, with_history, with_sums
 from unspeck.io.image_file import Frames, ImageFile, Request, reading
 from unspeck.io.parts import Part, choose_parts
 from unspeck.io.stored import StoredSource, in_stored_order, unpacked
 
-BLOCK, CARD = 2880, 80
 DTYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 SCALING = ("BSCALE", "BZERO", "BLANK")
 SUMS = ("CHECKSUM", "DATASUM")
@@ -41,16 +41,6 @@ def reopened(stream: IO[bytes]) -> IO[bytes]:
     """A reader of a nameless file, which astropy may close."""
     os.lseek(stream.fileno(), 0, os.SEEK_SET)
     return os.fdopen(os.dup(stream.fileno()), "rb")
-
-
-def history() -> str:
-    return f"unspeck {version('unspeck')}: sparse corruption replaced"
-
-
-def with_history(header: bytes) -> bytes:
-    end = next(at for at in range(0, len(header), CARD) if header[at : at + 8].rstrip(b" \0") == b"END")
-    cards = header[:end] + fits.Card("HISTORY", history()).image.encode() + b"END"
-    return cards + b" " * (-len(cards) % BLOCK)
 
 
 class Units:
@@ -108,8 +98,15 @@ class FitsSource(StoredSource):
     def write(self, stream: IO[bytes], frames: Frames, folder: Path) -> None:
         pieces = map(self.units.storable, in_stored_order(self.layout, frames, folder))
         if not self.compressed:
-            stream.write(with_history(b"".join(self.file.copy(*self.place[:2]))))
+            start, header = stream.tell(), with_history(b"".join(self.file.copy(*self.place[:2])))
+            stream.write(header)
             self.write_values(stream, pieces)
+            if self.summed:
+                stream.seek(start + len(header))
+                data_sum = reduce(add_words, iter(partial(stream.read, 2**20), b""), 0)
+                stream.seek(start)
+                stream.write(with_sums(header, data_sum))
+                stream.seek(0, io.SEEK_END)
             return
         with tempfile.TemporaryFile(dir=folder) as spool:
             self.write_values(spool, pieces)
@@ -192,21 +189,18 @@ class FitsFile(ImageFile):
                 yield piece
 
     @contextmanager
-    def _writing(self, target: Path, summed: list[int]) -> Iterator[IO[bytes]]:
-        """A plain stream, whose `summed` units get new checksums, and which is zipped if the input was."""
+    def _writing(self, target: Path) -> Iterator[IO[bytes]]:
+        """A plain stream, which is then zipped if the input was."""
         with tempfile.TemporaryFile(dir=target.parent) if self.gzipped else target.open("w+b") as stream:
             yield stream
-            stream.flush()
-            if summed:
-                renew_checksums(stream, summed)
             if self.gzipped:
                 stream.seek(0)
                 with target.open("wb") as file, gzip.GzipFile("", "wb", 6, file) as zipped:
                     shutil.copyfileobj(stream, zipped)
 
     def write(self, target: Path, frames: Frames) -> None:
-        done, summed = 0, [source.number for source in self.sources if source.summed and not source.compressed]
-        with self._writing(target, summed) as stream:
+        done = 0
+        with self._writing(target) as stream:
             for source in self.sources:
                 stream.writelines(self.copy(done, source.place[0]))
                 source.write(stream, frames, target.parent)
@@ -214,25 +208,10 @@ class FitsFile(ImageFile):
             stream.writelines(self.copy(done, math.inf))
 
     def write_mask(self, target: Path, frames: Frames) -> None:
-        with self._writing(target, []) as stream:
+        with self._writing(target) as stream:
             stream.write(fits.PrimaryHDU().header.tostring().encode())
             for source in self.sources:
                 unit = fits.ImageHDU(np.broadcast_to(np.uint8(0), source.layout.shape), name=source.part)
                 stream.write(unit.header.tostring().encode())
                 pieces = in_stored_order(source.layout, frames, target.parent)
                 source.write_values(stream, (piece.astype(np.uint8) for piece in pieces))
-
-
-def renew_checksums(stream: IO[bytes], numbers: list[int]) -> None:
-    """No card is added, so each header keeps its length."""
-    headers = {}
-    with reopened(stream) as written, open_fits(written) as units:
-        for unit in (units[number] for number in numbers):
-            if "CHECKSUM" in unit.header:
-                unit.add_checksum(override_datasum="DATASUM" not in unit.header)
-            else:
-                unit.add_datasum()
-            headers[unit.fileinfo()["hdrLoc"]] = unit.header.tostring().encode()
-    for offset, header in headers.items():
-        stream.seek(offset)
-        stream.write(header)

@@ -97,6 +97,7 @@ class ImageFile(ABC):
     format: ClassVar[str]
     sources: Sequence[FileSource]
     kept: Sequence[str] = ()  # the parts that are not cleaned, but copied
+    dropped: Sequence[str] = ()  # those that the output has no place for
     lossy = False
     output_suffix: str | None = None  # where the output needs another format
     mask_suffix: str | None = None

@@ -2,9 +2,10 @@
 
 import math
 import re
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,6 +50,13 @@ class Part(NamedTuple):
 
 def listed(names: list[str]) -> str:
     return ", ".join(names[:MOST_NAMED]) + ", ..." * (len(names) > MOST_NAMED)
+
+
+def lines_on_parts(files: Sequence[Any]) -> list[str]:
+    """What becomes of the parts that are not cleaned, for anything that names them as `kept` and `dropped`."""
+    fates = {"Copied without cleaning": "kept", "Left out of the output": "dropped"}
+    names = {words: [name for file in files for name in getattr(file, fate)] for words, fate in fates.items()}
+    return [f"{words}: {listed(list(dict.fromkeys(found)))}" for words, found in names.items() if found]
 
 
 def choose_parts(path: Path | str, parts: list[Part], wanted: str | None) -> tuple[list[Part], list[str]]:

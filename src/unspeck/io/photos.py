@@ -27,7 +27,7 @@ class PillowFile(PictureFile):
         with self.reader(path) as image:
             if getattr(image, "is_animated", False):
                 raise InputError(f"{path} is an animation. Save its frames as a TIFF stack.")
-            self.mode = image.mode
+            self.mode, self.dropped = image.mode, ["further pictures within a JPEG file"] * ("mp" in image.info)
             samples: int | Palette = len(image.getbands())
             if image.mode == "P" and image.palette:
                 swatch = Image.new("P", (1, 1))

@@ -22,6 +22,7 @@ from unspeck.io.tiff_pages import Form, find_runs, list_pages, open_tiff, page_a
 from unspeck.io.tiff_tags import copy_directories, is_lossy, options_like
 
 CLASSIC_LIMIT = 2**32 - 2**27
+MOST_LONE_CHANNELS = 8
 
 
 class Pages:
@@ -48,8 +49,10 @@ class TiffSource(StoredSource):
         self.file, self.stack, self.form, self.palette = file, stack, form, form.palette
         coloured = self.palette is not None and self.palette.channels > 1
         self.page_shape, own = form.shape + (3,) * coloured, form.axes + "S" * coloured
+        # Unless told otherwise, tifffile calls the only axis of a plain stack C.
+        mislabelled = stack.letters == "C" and (stack.pages > MOST_LONE_CHANNELS or "S" in own)
         # Alpha has to be a frame's last channel, so it cannot recur in each of several.
-        letters = stack.letters.replace("C", FRAME) if form.alpha else stack.letters
+        letters = stack.letters.replace("C", FRAME) if mislabelled or form.alpha else stack.letters
         named = letters + ((stack.page_letters or form.axes) + "S" * coloured)
         layout = Layout.checked(str(file.path), (*stack.lengths, *self.page_shape), axes or named)
         as_stored = layout.axes.endswith(own) and len(layout.find("CS")) == own.count("S")

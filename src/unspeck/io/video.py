@@ -122,6 +122,8 @@ class VideoFile(ImageFile):
                 stream.codec_context.format is None or stream.codec_context.codec.canonical_name not in LOSSLESS
             )
             self.kept = [f"sound track {track.index}" for track in container.streams.audio]
+            others = (track for track in container.streams if track.type != "audio" and track.index != stream.index)
+            self.dropped = [f"{track.type} track {track.index}" for track in others]
             self.sources = [VideoSource(path, container, stream)]
 
     def write(self, target: Path, frames: Frames) -> None:

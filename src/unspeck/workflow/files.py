@@ -83,7 +83,9 @@ def clean_files(
         for file, pieces in groupby(
             repair_files(files, summary, protection, bar.update), key=lambda pair: pair[0].file
         ):
-            result = FileResult(file.path, outputs[file.path], lossy_input=file.lossy, kept=list(file.kept))
+            result = FileResult(
+                file.path, outputs[file.path], lossy_input=file.lossy, kept=file.kept, dropped=file.dropped
+            )
             try:
                 write_file(file, pieces, result, mask_paths.get(file.path), gallery, overwrite)
                 summary.files.append(result)

@@ -1,12 +1,13 @@
 """What a run over files found."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from unspeck.data.source import Kind
 from unspeck.estimators.cleaner import Cleaner
-from unspeck.io.parts import listed
+from unspeck.io.parts import lines_on_parts, listed
 
 
 @dataclass
@@ -14,7 +15,7 @@ class FileResult:
     """One cleaned file. Counts leave alpha out.
 
     `replaced` includes missing values that were filled, and the `fixed` ones, which lie on the defect map.
-    `kept` names the parts of the file that were copied and not cleaned.
+    `kept` names the parts of the file that were copied and not cleaned, and `dropped` those left out.
     """
 
     path: Path
@@ -24,7 +25,8 @@ class FileResult:
     fixed: int = 0
     missing: int = 0
     lossy_input: bool = False
-    kept: list[str] = field(default_factory=list)
+    kept: Sequence[str] = ()
+    dropped: Sequence[str] = ()
 
     @property
     def rate(self) -> float:
@@ -66,8 +68,7 @@ class Summary:
             lines.append(f"{'Filled' if filled else 'Kept'} {counted(missing, 'missing value')} (NaN or infinite).")
         if lossy := [file.output.name for file in self.files if file.lossy_input]:
             lines.append(f"Wrote {counted(len(lossy), 'lossy file')} losslessly, to keep good values: {listed(lossy)}")
-        if kept := list(dict.fromkeys(name for file in self.files for name in file.kept)):
-            lines.append(f"Copied without cleaning: {listed(kept)}")
+        lines += lines_on_parts(self.files)
         if self.skipped:
             lines.append(
                 f"Skipped {len(self.skipped):,} as not pictures: {listed([path.name for path in self.skipped])}"

@@ -1,13 +1,12 @@
 """How a path is understood, as lines for people and facts for programs."""
 
 from collections import Counter
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from unspeck.io.discovery import find_images, format_of
 from unspeck.io.image_file import FileSource, ImageFile, reading
-from unspeck.io.parts import listed
+from unspeck.io.parts import lines_on_parts
 
 if TYPE_CHECKING:
     from unspeck.estimators.model import Model
@@ -62,8 +61,7 @@ def describe_images(path: Path, axes: str | None) -> Description:
     lines += [f"{frames:>9,}  {layout}" for layout, frames in layouts.most_common(MOST_LINES)]
     if len(layouts) > MOST_LINES:
         lines.append(f"and {len(layouts) - MOST_LINES:,} more layouts, which --json lists")
-    if kept := {str(file.path): list(file.kept) for file in found.files if file.kept}:
-        lines.append(f"Copied without cleaning: {listed(list(dict.fromkeys(chain(*kept.values()))))}")
+    lines += lines_on_parts(found.files)
     if any(file.kept and file.sources[0].part for file in found.files):
         lines.append(f"To choose the arrays to clean, give {found.root}:NAME,NAME")
     if found.skipped:
@@ -71,7 +69,7 @@ def describe_images(path: Path, axes: str | None) -> Description:
     failures = {str(file): reason for file, reason in found.failures.items()}
     return [*lines, *failures.values()], {
         "stacks": stacks,
-        "kept": kept,
+        "kept": {str(file.path): file.kept for file in found.files if file.kept},
         "skipped": list(map(str, found.skipped)),
         "failures": failures,
     }
