@@ -20,7 +20,7 @@ BRIEF = {"max_iter": 5, "width": 8, "depth": 1}
 
 def test_the_public_names():
     assert set(unspeck.__all__) == {
-        *("clean_images", "clean_files", "MixtureAutoencoder", "Result", "Summary", "save", "load"),
+        *("clean_images", "clean_files", "find_defects", "MixtureAutoencoder", "Result", "Summary", "save", "load"),
         *("UnspeckError", "InputError", "OutputError", "corruption", "io", "metrics"),
         *("RobustAutoencoder", "RobustPCA", "DeepRobustEncoder", "ContrastiveEncoder", "baselines"),
     }

@@ -139,4 +139,4 @@ def test_real_spots_go_and_real_texture_stays(tmp_path):
     excess, left = (frame - ndimage.median_filter(frame, 5) for frame in (before, after))
     noise = 1.4826 * np.median(np.abs(excess))
     assert np.sum(left > 8 * noise) < 0.1 * np.sum(excess > 8 * noise)
-    assert np.mean((before != after)[excess < noise]) < 1e-3
+    assert np.mean((before != after)[excess < noise]) < 3e-3

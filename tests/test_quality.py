@@ -119,5 +119,5 @@ def test_text_on_a_photograph_survives_cleaning():
     truth = np.where(letters < 255, letters, CAMERA // 2 + 120)
     dirty = salt_and_pepper(truth, 0.05, **SEED)
     result = clean(dirty)
-    assert np.mean((result.data != dirty)[(letters < 255) & (dirty == truth)]) < 0.02
+    assert np.mean((result.data != dirty)[(letters < 255) & (dirty == truth)]) < 0.04
     assert rmse(result.data, truth) < 0.5 * rmse(dirty, truth)

@@ -29,8 +29,6 @@ class Kind(NamedTuple):
 class Source(ABC):
     """A stack of like frames, `shape` (frames, height, width, channels), whose last `alpha` channels are left alone."""
 
-    preview = False  # a thumbnail of other frames
-
     def __init__(self, name: str, shape: tuple[int, ...], dtype: np.dtype, alpha: int = 0) -> None:
         self.name, self.shape, self.dtype, self.alpha = name, shape, dtype, alpha
         if dtype.kind not in "uif":

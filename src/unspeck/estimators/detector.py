@@ -90,8 +90,7 @@ class DetectorCleaner(InductiveCleaner):
     def _check_map(self, sources: Sequence[Source]) -> None:
         height, width, channels = as_map(self.defects).shape if self._map_is_given else (0, 0, 0)
         for source in sources if channels else ():
-            fits = source.shape[1:3] == (height, width) and channels in (1, source.kind.channels)
-            if not fits and not source.preview:
+            if source.shape[1:3] != (height, width) or channels not in (1, source.kind.channels):
                 raise InputError(
                     f"{source.name} has {source.kind.channels}-channel frames of {source.shape[1]} x {source.shape[2]} "
                     f"pixels, but the defect map is {height} x {width} x {channels}. Give the map for these frames."

@@ -79,7 +79,7 @@ class MixtureAutoencoder(TrainedModel, DetectorCleaner):
         super().check_options()
         check_flag("temporal", self.temporal, also=("auto",))
         check_flag("occlusions", self.occlusions)
-        check_number("width", self.width, 4, 2048, whole=True)
+        check_number("width", self.width, 4, 2000, whole=True)
         check_number("depth", self.depth, 0, 32, whole=True)
         check_number("tol", self.tol, -np.inf, np.inf)
 
@@ -96,6 +96,8 @@ class MixtureAutoencoder(TrainedModel, DetectorCleaner):
     def set_state(self, facts: Facts, arrays: Arrays) -> Self:
         super().set_state(facts, arrays)
         type(self)(width=facts["width"], depth=facts["depth"]).check_options()
+        if 2 * facts["depth"] * facts["width"] ** 2 > sum(array.size for array in arrays.values()):
+            raise ValueError("its header claims more weights than it holds")
         planes = 4 if self.bayer_ else self.kind_.channels
         self.scaling_ = Scaling.from_arrays(arrays, (planes,))
         self.mixture_ = Mixture(planes, facts["width"], facts["depth"], bool(facts.get("guided")))

@@ -29,7 +29,7 @@ class Occlusions:
 
     @classmethod
     def learn(cls, sources: list[Source], planes: Frames, scaling: Scaling) -> Self:
-        shape = common_size([source for source in sources if not source.preview])
+        shape = common_size(sources)
         if np.prod(shape) > LARGEST_FRAME:
             raise InputError(f"Occlusions are sought in frames of up to {LARGEST_FRAME:,} values. Shrink or cut them.")
         frames = planes.spread(FEWEST_FRAMES, MOST_FRAMES, SAMPLED_VALUES)
@@ -42,7 +42,7 @@ class Occlusions:
         if model is None:
             raise InputError("The model was fitted without occlusions. Fit a new one with them.")
         for source in sources:
-            if source.shape[1:3] != model.size and not source.preview:
+            if source.shape[1:3] != model.size:
                 raise InputError(
                     f"{source.name} has frames of {source.shape[1]} x {source.shape[2]} pixels, but this model finds "
                     f"occlusions only in {model.size[0]} x {model.size[1]}. Fit a model on data like it."

@@ -16,7 +16,7 @@ from unspeck.io.png import encode
 
 def read_mask(path: str | os.PathLike[str]) -> NDArray:
     """(frames, height, width, channels). A grey mask that a paint program saved in colour has one channel again."""
-    sources = [source for source in open_image(path).sources if not source.preview]
+    sources = open_image(path).sources
     if len({source.shape[1:] for source in sources}) != 1:
         raise InputError(f"{path} holds pictures of several sizes. Save the mask alone.")
     frames = np.concatenate([source.read(slice(None))[..., : source.kind.channels] for source in sources])

@@ -15,7 +15,7 @@ from unspeck.workflow.arrays import array_sources
 
 
 def stacks_in(found: Collection) -> list[Source]:
-    return [source for file in found.files for source in file.sources if not source.preview]
+    return [source for file in found.files for source in file.sources]
 
 
 def defects_of(sources: list[Source], dark: bool, bayer: bool, on_error: OnError | None) -> NDArray[np.uint8]:

@@ -57,7 +57,7 @@ class Protection:
     def check(self, files: list[ImageFile]) -> None:
         count, height, width = self.frames.shape
         for file in files:
-            sources = [source for source in file.sources if not source.preview]
+            sources = file.sources
             if any(source.shape[1:3] != (height, width) for source in sources) or count not in (
                 1,
                 sum(map(len, file.sources)),
