@@ -26,3 +26,4 @@ benchmark: install
 	$(BIN)/python benchmarks/peers.py
 	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/solvers.py
+	$(BIN)/python benchmarks/encoders.py

@@ -77,10 +77,10 @@ def best_size(*steps: Any) -> GridSearchCV:
     return GridSearchCV(nearest(FunctionTransformer(first), *steps), grid, cv=StratifiedKFold(FOLDS))
 
 
-def pca(*before: Any, lda: bool = False, median: bool = False) -> Pipeline:
+def pca(*before: Any, lda: bool = False, median: bool = False, variance: float | None = None) -> Pipeline:
     filters = [FunctionTransformer(partial(ndimage.median_filter, size=3, axes=(1, 2)))] * median
     after = best_size(*[LinearDiscriminantAnalysis()] * lda)
-    return make_pipeline(*filters, FunctionTransformer(flatten), *before, PCA(), after)
+    return make_pipeline(*filters, FunctionTransformer(flatten), *before, PCA(variance), after)
 
 
 def dre(**settings: Any) -> Pipeline:
@@ -95,7 +95,8 @@ class Column(NamedTuple):
 COLUMNS = {
     "pca": Column("PCA", pca),
     "lda": Column("LDA", partial(pca, lda=True)),
-    "rpca-lda": Column("RPCA+LDA", lambda: pca(Recovered(RobustPCA(tol=1e-5)), lda=True)),
+    # LDA would magnify the last directions of a low-rank matrix, where test pictures have only noise.
+    "rpca-lda": Column("RPCA+LDA", lambda: pca(Recovered(RobustPCA(tol=1e-5)), lda=True, variance=0.99)),
     "latlrr": Column("LatLRR", lambda: nearest(LatLRR())),
     "dlrd": Column("DLRD", DLRD),
     "lrcs": Column("LRCS", lambda: make_pipeline(LRCS(), best_size())),
