@@ -16,20 +16,28 @@ HALO_REACH = 3.0  # deviations
 CHUNK = 2**17  # pixels at a time, to stay in the cache
 
 
+def median_of_five(line: Tensor, step: int) -> Tensor:
+    """Of values `step` apart, so the result is 4 steps shorter. A missing value gives way to the one opposite."""
+    length = line.shape[-1] - 4 * step
+    tops, bottoms = (
+        [filled[..., start * step :][..., :length] for start in range(5)]
+        for filled in (line.nan_to_num(end, end, end) for end in (torch.inf, -torch.inf))
+    )
+    # The least and the greatest of the outer four cannot be the median.
+    second = maximum(minimum(tops[0], tops[4]), minimum(tops[1], tops[3]))
+    third = minimum(maximum(bottoms[0], bottoms[4]), maximum(bottoms[1], bottoms[3]))
+    return tops[2].clamp(minimum(second, third), maximum(second, third))
+
+
 def local_median(flat: Tensor, stride: int, spacing: int) -> Tensor:
-    """The median of row medians over 5 x 5 pixels. A missing value gives way to the one opposite."""
-    length = flat.shape[-1]
-    for step in (spacing, spacing * stride):
-        line = pad(flat, (2 * step, 2 * step), value=torch.nan)
-        tops, bottoms = (
-            [filled[..., start * step :][..., :length] for start in range(5)]
-            for filled in (line.nan_to_num(end, end, end) for end in (torch.inf, -torch.inf))
-        )
-        # The least and the greatest of the outer four cannot be the median.
-        second = maximum(minimum(tops[0], tops[4]), minimum(tops[1], tops[3]))
-        third = minimum(maximum(bottoms[0], bottoms[4]), maximum(bottoms[1], bottoms[3]))
-        flat = tops[2].clamp(minimum(second, third), maximum(second, third))
-    return flat
+    """The median of row medians over 5 x 5 pixels."""
+    reach = 2 * spacing * (stride + 1)
+    padded, medians = pad(flat, (reach, reach), value=torch.nan), torch.empty_like(flat)
+    size = max(CHUNK // 2 // len(flat), 4 * reach) if flat.is_cpu else flat.shape[1]
+    for start in range(0, flat.shape[1], size):
+        rows = median_of_five(padded[:, start : start + size + 2 * reach], spacing)
+        medians[:, start : start + size] = median_of_five(rows, spacing * stride)
+    return medians
 
 
 @dataclass
