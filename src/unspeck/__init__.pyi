@@ -10,9 +10,13 @@ from .estimators.deep_robust_encoder import DeepRobustEncoder as DeepRobustEncod
 from .estimators.mixture import MixtureAutoencoder as MixtureAutoencoder
 from .estimators.robust_autoencoder import RobustAutoencoder as RobustAutoencoder
 from .estimators.robust_pca import RobustPCA as RobustPCA
+from .estimators.table_mixture import TableMixture as TableMixture
 from .models.storage import load as load
 from .models.storage import save as save
 from .workflow.arrays import Result as Result
 from .workflow.arrays import clean_images as clean_images
 from .workflow.files import clean_files as clean_files
 from .workflow.findings import Summary as Summary
+from .workflow.table_files import clean_table_file as clean_table_file
+from .workflow.tables import TableResult as TableResult
+from .workflow.tables import clean_table as clean_table

@@ -12,6 +12,7 @@ from unspeck.estimators.nrpca import NRPCA
 from unspeck.estimators.robust_autoencoder import RobustAutoencoder
 from unspeck.estimators.robust_pca import RobustPCA
 from unspeck.estimators.stacked import DAE
+from unspeck.estimators.table_mixture import TableMixture
 
 METHODS: dict[str, type[Model]] = {
     "mixture": MixtureAutoencoder,
@@ -28,6 +29,7 @@ METHODS: dict[str, type[Model]] = {
     "lrcs": LRCS,
     "srrs": SRRS,
     "dlrd": DLRD,
+    "table": TableMixture,
 }
 
 

@@ -1,0 +1,1 @@
+"""Tables, in files and in memory, as blocks of numbers."""

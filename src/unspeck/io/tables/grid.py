@@ -1,0 +1,166 @@
+"""Tables that are rows of text, as in a CSV file or a sheet: where the header is, and which rows are data."""
+
+import re
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unspeck.data.errors import InputError
+from unspeck.data.table import Block, block_rows, check_width
+from unspeck.io.image_file import reading
+from unspeck.io.tables.notation import NUMBER, decimal_votes, is_empty, is_number, parse_column
+from unspeck.io.tables.table_file import Dialect, TableFile
+
+HEAD_CELLS = 50_000
+HEAD_ROWS = 30
+TOTAL = re.compile(r"\s*((grand |sub-?)?totals?|sum|summe|gesamt|mean|average)\s*:?\s*", re.IGNORECASE)
+DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T].*)?")
+PADDED = re.compile(r"0\d+")
+
+
+class Record(NamedTuple):
+    """`number` is the row that a spreadsheet would show, and `text` is how the file spells it."""
+
+    number: int
+    cells: list[str]
+    text: str = ""
+
+
+def filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def head_of(records: Iterable[Record]) -> list[Record]:
+    """The first rows that hold anything, enough to tell the layout by."""
+    head, cells = [], 0
+    for record in records:
+        if any(map(str.strip, record.cells)):
+            head.append(record)
+            cells += len(record.cells) + 10
+        if cells > HEAD_CELLS and len(head) >= HEAD_ROWS:
+            break
+    return head
+
+
+def usual_width(head: list[Record]) -> int:
+    return Counter(len(record.cells) for record in head).most_common(1)[0][0] if head else 0
+
+
+def trend(cells: list[str]) -> bool:
+    """Whether the numbers only rise or only fall, as wavelengths and years do."""
+    values = parse_column([cell.replace(",", ".") for cell in cells], ".")
+    values = values[np.isfinite(values)]
+    return len(values) > 2 and abs(np.sign(np.diff(values)).sum()) == len(values) - 1
+
+
+def find_header(head: list[Record], width: int) -> Record | None:
+    """The fullest row above the first row of data, or failing that a first row of numbers in order."""
+    body = [record for record in head if len(record.cells) == width]
+    columns = zip(*(record.cells for record in body[-200:]), strict=True)
+    numeric = [place for place, cells in enumerate(columns) if 2 * sum(map(is_number, cells)) > filled(list(cells))]
+    usual = np.median([filled(record.cells) for record in body])
+
+    def is_data(cells: list[str]) -> bool:
+        found = [is_number(cells[place]) for place in numeric if not is_empty(cells[place])]
+        return bool(found) and all(found) and filled(cells) > usual / 2
+
+    first = next((record for record in body if is_data(record.cells)), body[min(1, len(body) - 1)])
+    above = [record for record in head if record.number < first.number and len(record.cells) >= width - 1]
+    above = [record for record in above if filled(record.cells) > usual / 2]
+    # Of rows that are equally full, titles and notes come before a blank row, and units after the names.
+    if above:
+        return max(above, key=lambda record: (filled(record.cells), record.number >= first.number - 2))
+    later = [record.cells for record in body if record.number > first.number][:5]
+    return first if trend(first.cells) and not any(map(trend, later)) else None
+
+
+class GridFile(TableFile):
+    def __init__(self, path: Path, dialect: Dialect, point_is_likely: bool) -> None:
+        self.path, self.left_alone, self.first_left = path, Counter[str](), dict[str, int]()
+        head = head_of(record for record in self.records() if record.number >= (dialect.header_row or 0))
+        if not head:
+            raise InputError(f"{path} holds no rows{' from that header row on' * bool(dialect.header_row)}. Check it.")
+        width = usual_width(head)
+        check_width(str(path), width)
+        header = find_header(head, width) if dialect.header_row is None else head[0] if dialect.header_row else None
+        self.header_row, self.heading = (header.number, header.cells) if header else (0, None)
+        body = [record.cells for record in head if record.number > self.header_row and len(record.cells) == width]
+        names = None
+        if header:
+            names = [cell.strip() for cell in header.cells]
+            # R heads every column but the first, which holds the rows' names.
+            unnamed_first = len(names) == width - 1 and any(cells[-1].strip() for cells in body)
+            names = ([""] * unnamed_first + names + [""] * width)[:width]
+        super().__init__(str(path), width, names)
+        self.mark = dialect.decimal or self.find_mark(body, point_is_likely)
+        if self.mark not in NUMBER:
+            raise InputError(f"The decimal mark is {self.mark!r}. Give '.' or ','.")
+        for place, cells in enumerate(zip(*body, strict=True)):
+            if reason := self.why_passed([cell for cell in cells if not is_empty(cell)]):
+                self.passed[place] = reason
+        self.facts = {"header_row": self.header_row, "decimal": self.mark}
+
+    @abstractmethod
+    def records(self) -> Iterator[Record]: ...
+
+    def mark_evidence(self, body: list[list[str]]) -> Iterable[str]:
+        return (cell for cells in body for cell in cells)
+
+    def find_mark(self, body: list[list[str]], point_is_likely: bool) -> str:
+        points, commas, doubtful = decimal_votes(self.mark_evidence(body))
+        if doubtful and points == commas and not (point_is_likely and "." in doubtful):
+            raise InputError(
+                f"In {self.path}, {doubtful} could have decimals or thousands. Name the decimal mark: "
+                "--decimal . or --decimal ,"
+            )
+        return "," if commas > points else "."
+
+    def why_passed(self, cells: list[str]) -> str:
+        """What only the text of a column can tell."""
+        cells = [cell.strip() for cell in cells]
+        if sum(map(bool, map(PADDED.fullmatch, cells))) > len(cells) / 50:
+            return "identifier"
+        if sum(map(bool, map(DATE.fullmatch, cells))) > len(cells) / 2:
+            return "dates"
+        foreign = sum(is_number(cell) and not NUMBER[self.mark].fullmatch(cell) for cell in cells)
+        return "another decimal mark" if foreign > len(cells) / 4 else ""
+
+    def is_data(self, record: Record) -> bool:
+        number, cells, _ = record
+        if number <= self.header_row or cells == self.heading or not any(cells):
+            return False
+        if len(cells) != self.width and (len(cells) < self.width or filled(cells[self.width :])):
+            reason = f"do not have {self.width} cells"  # its cells may have shifted, so none can be judged
+        elif TOTAL.fullmatch(next(filter(None, cells))):
+            reason = "are totals"
+        else:
+            return True
+        if filled(cells):
+            self.left_alone[reason] += 1
+            self.first_left.setdefault(reason, number)
+        return False
+
+    def blocks(self) -> Iterator[Block]:
+        self.left_alone.clear()
+        records = self.records()
+        with reading(self.path):
+            while batch := list(islice(records, block_rows(self.width))):
+                data = list(filter(self.is_data, batch))
+                values = np.empty((len(data), self.width))
+                columns: Any = zip(*(record.cells for record in data), strict=False)
+                for place, cells in enumerate(islice(columns, self.width)):
+                    values[:, place] = parse_column(cells, self.mark)
+                numeric = np.isfinite(values).any(axis=1)
+                yield Block(np.array([record.number for record in data], np.int64)[numeric], values[numeric], batch)
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"Rows left alone because they {reason}: {count:,}. The first is row {self.first_left[reason]}."
+            for reason, count in self.left_alone.items()
+        ]

@@ -1,0 +1,72 @@
+"""Fit the model of sound rows and the rates of corruption together, from the corrupted table alone."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import softmax
+from tqdm import trange
+
+from unspeck.maths.warps import fit_warp, straight
+from unspeck.solvers.cells import KINDS, TAILS, CellModel, View, far_out, in_blocks, settle, weigh
+from unspeck.solvers.factors import first_clusters, improve
+
+MOST_CLUSTERS = 8
+ROWS_PER_CLUSTER_AND_COLUMN = 4
+STEPS_PER_ROUND = 4
+FIRST_RATE = 0.005
+MOST_RATE = 0.3
+PRIOR_CELLS = 0.2  # of each kind, so that a table's only bad cell can be found
+PRIOR_TRUST = 2.0
+POOLING = 200  # a column's own rates count as much as the table's once it has this many cells
+RIDGE = 1e-5
+FIRST_FENCE = 2.5
+
+
+def recount(Z: NDArray, seen: NDArray, model: CellModel) -> CellModel:
+    """EM for the weights alone: of the forecasts, and of the kinds of corruption, in each column."""
+    blocks = [weigh(Z[rows], seen[rows], model.views) for rows in in_blocks(Z, model)]
+    logs = np.concatenate([np.concatenate([block.clean, block.corrupt]) for block in blocks], axis=1)
+    present = ~np.isnan(Z)
+    densities = softmax(logs, axis=0).transpose(2, 1, 0).copy()
+    trust, rates = model.trust, model.rates
+    for _ in range(20):
+        weights = np.vstack([trust * (1 - rates.sum(axis=0)), rates])
+        totals = densities @ weights.T[:, :, None]
+        counts = weights * ((present.T[:, :, None] / totals).transpose(0, 2, 1) @ densities)[:, 0].T
+        trust = counts[:-KINDS] + PRIOR_TRUST
+        trust /= trust.sum(axis=0)
+        pooled = (counts[-KINDS:].sum(axis=1, keepdims=True) + PRIOR_CELLS) / max(present.sum(), 1)
+        rates = (counts[-KINDS:] + POOLING * pooled) / (present.sum(axis=0) + POOLING)
+        rates *= np.minimum(1, MOST_RATE / rates.sum(axis=0))
+    return CellModel(model.views, trust, rates)
+
+
+def fit_cells(Z: NDArray, steps: NDArray, rounds: int, rng: np.random.Generator, verbose: bool = False) -> CellModel:
+    """Each round refits the views to the trusted cells, recounts the weights, and picks new suspects.
+
+    `steps` is the spacing of each column's values. No forecast is much sharper than that.
+    """
+    (rows, columns), present = Z.shape, ~np.isnan(Z)
+    # From a cold start a warp would take the corruption for a heavy tail. Real tails come back round by round.
+    hidden = np.abs(Z) > FIRST_FENCE
+    warp = fit_warp(np.where(hidden, np.nan, Z), steps)
+    hidden |= far_out(Z, warp)
+    many = min(MOST_CLUSTERS, rows // (ROWS_PER_CLUSTER_AND_COLUMN * max(columns, 10)))
+    # Plain columns keep sums and other linear laws exact. Warped ones suit skew, and clusters suit groups and curves.
+    plan = [(False, 1), *[(True, many)] * (many > 1), (True, 1)]
+    views = [View(warp, first_clusters(warp.apply(Z), present & ~hidden, count, rng)) for _, count in plan]
+    forecasts = len(views) * len(TAILS)
+    model = CellModel(views, np.full((forecasts, columns), 1 / forecasts), np.full((KINDS, columns), FIRST_RATE))
+    for number in trange(rounds, desc="fitting", unit="round", leave=False, disable=None if verbose else True):
+        seen = present & ~hidden
+        if 0 < number <= rounds // 2:
+            warp = fit_warp(np.where(seen, Z, np.nan), steps)
+        for index, (warped, _) in enumerate(plan):
+            own, clusters = warp if warped else straight(columns), views[index].clusters
+            floor = RIDGE + (steps * np.exp(own.log_slope(np.zeros(columns)))) ** 2 / 6
+            U = own.apply(np.nan_to_num(Z))
+            for _ in range(STEPS_PER_ROUND):
+                clusters = improve(U, seen, clusters, floor, rng)
+            views[index] = View(own, clusters)
+        model = recount(Z, seen, model)
+        hidden = settle(Z, hidden, model, sweeps=3)[0]
+    return model

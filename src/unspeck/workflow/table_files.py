@@ -1,0 +1,147 @@
+"""A table file in, and a cleaned one out with its list of changes, a block at a time."""
+
+import csv
+import io
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from tqdm import tqdm
+
+from unspeck.data.errors import InputError, OutputError
+from unspeck.data.table import Block, Edits
+from unspeck.estimators.model import Model
+from unspeck.io.atomic import new_file
+from unspeck.io.discovery import Collection
+from unspeck.io.tables.opening import open_table
+from unspeck.io.tables.table_file import Dialect
+from unspeck.workflow.destinations import check_targets
+from unspeck.workflow.table_findings import TableSummary, understood
+from unspeck.workflow.tables import Change, Judge, changes_in, table_model
+
+PathLike = str | os.PathLike[str]
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def check_table_targets(targets: list[Path | None], inputs: list[Path | None], overwrite: bool) -> None:
+    protected = Collection(failures=dict.fromkeys(filter(None, inputs), ""))
+    check_targets(list(filter(None, targets)), protected, overwrite)
+
+
+def place_output(source: Path, output: Path) -> Path:
+    if os.path.isdir(output) or not output.suffix:
+        return output / source.name
+    if output.suffix.lower() != source.suffix.lower():
+        raise OutputError(
+            f"{output} is not named like {source}, whose format it keeps. End its name in {source.suffix}."
+        )
+    return output
+
+
+def changes_beside(output: Path) -> Path:
+    return output.with_name(f"{output.stem}.changes.csv")
+
+
+def survey(source: Path, model: Model | None, columns: Any = None, skip: Any = (), **options: Any) -> TableSummary:
+    """Open a table, and fit a model to it unless one is given. `options` are the dialect's and the model's."""
+    dialect = {name: options.pop(name, None) for name in Dialect._fields}
+    chosen, table = table_model(model, options), open_table(source, **dialect)
+    judge = Judge(table, chosen, columns, skip)
+    if judge.complaint:
+        raise InputError(" ".join([judge.complaint, understood(table), *table.notes, "Check how it was read."]))
+    return TableSummary(judge, table)
+
+
+def describe_table(source: Path, **options: Any) -> tuple[list[str], dict[str, Any]]:
+    """How a table is understood. The briefest fit tells which columns are measurements."""
+    summary = survey(source, None, max_iter=1, **options)
+    for block in summary.table.blocks():
+        summary.count(block)
+    return summary.layout_lines(), summary.layout_json()
+
+
+def plain(number: float) -> str:
+    return "" if np.isnan(number) else repr(number).removesuffix(".0")
+
+
+def as_text(name: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    return "'" * name.startswith(FORMULA_STARTS) + name
+
+
+@contextmanager
+def listing(path: Path, heading: tuple[str, ...], overwrite: bool) -> Iterator[Any]:
+    with new_file(path, overwrite) as stream, io.TextIOWrapper(stream, "utf-8", "replace", newline="") as text:
+        writer = csv.writer(text)
+        writer.writerow(heading)
+        yield writer
+
+
+def judged_blocks(summary: TableSummary, changes_list: Any, unusual_list: Any) -> Iterator[tuple[Block, Edits]]:
+    """Each block with its edits, which are listed and counted on the way."""
+    names = list(map(as_text, summary.table.labels))
+    with tqdm(desc="cleaning", unit="row", leave=False, disable=None if summary.model.verbose else True) as bar:
+        for block, verdict in summary.judge:
+            changes, odd = list(changes_in(block, verdict)), verdict.unusual
+            unusual = list(zip(block.rows[odd].tolist(), verdict.row_score[odd].round(2).tolist(), strict=True))
+            summary.add(block, verdict, changes, unusual)
+            changes_list.writerows(
+                (row, names[column], plain(found), plain(suggested), f"{score:.4f}")
+                for row, column, found, suggested, score in changes
+            )
+            if unusual_list:
+                unusual_list.writerows(unusual)
+            bar.update(len(block.rows))
+            yield block, verdict.edits
+
+
+def report_page(summary: TableSummary) -> bytes:
+    environment = Environment(loader=PackageLoader("unspeck.workflow"), autoescape=True, undefined=StrictUndefined)
+    environment.filters["plain"] = plain
+    worst = sorted(np.flatnonzero(summary.edited), key=lambda place: -summary.edited[place])
+    page = environment.get_template("table.html").render(summary=summary, labels=summary.table.labels, worst=worst)
+    return page.encode(errors="replace")
+
+
+def clean_table_file(
+    source: PathLike,
+    output: PathLike,
+    model: Model | None = None,
+    *,
+    changes: PathLike | None = None,
+    unusual: PathLike | None = None,
+    report: PathLike | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> TableSummary:
+    """Clean a CSV, TSV, xlsx or Parquet file. Whatever is not replaced is written back as it was.
+
+    Parameters
+    ----------
+    output : a file of the same format, or a folder for it.
+    model : a fitted `TableMixture` to use in place of a new fit.
+    changes : where to list the changed cells. By default beside the output, as NAME.changes.csv.
+    unusual : where to list the unusual rows.
+    report : where to write an HTML report.
+    overwrite : whether existing results may be replaced. The input never is.
+    options : those of `clean_table`, and `delimiter`, `decimal`, `encoding`, `header_row` and `sheet`.
+    """
+    source = Path(source)
+    output = place_output(source, Path(output))
+    changes = Path(changes or changes_beside(output))
+    unusual, report = (None if path is None else Path(path) for path in (unusual, report))
+    check_table_targets([output, changes, unusual, report], [source], overwrite)
+    summary = survey(source, model, **options)
+    with ExitStack() as files:
+        stream = files.enter_context(new_file(output, overwrite))
+        changes_list = files.enter_context(listing(changes, Change._fields, overwrite))
+        unusual_list = unusual and files.enter_context(listing(unusual, ("row", "score"), overwrite))
+        summary.table.write(stream, judged_blocks(summary, changes_list, unusual_list))
+        if report:
+            files.enter_context(new_file(report, overwrite)).write(report_page(summary))
+    summary.written = [path for path in (output, changes, unusual, report) if path]
+    return summary
