@@ -44,7 +44,7 @@ def frames():
 
 def test_the_command_offers_every_method():
     assert set(options.CLEANERS) == {"mixture", *BRIEF}
-    assert {*options.CLEANERS, *options.LEARNERS} == set(METHODS)
+    assert {*options.CLEANERS, *options.LEARNERS, "table"} == set(METHODS)
 
 
 @parametrize_with_checks([brief(method, **({"max_iter": 3} if method != "rpca" else {})) for method in BRIEF])

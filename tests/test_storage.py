@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from unspeck import InputError, MixtureAutoencoder, OutputError, clean_images, load, save
+from unspeck import InputError, MixtureAutoencoder, OutputError, clean_images, clean_table, load, save
 from unspeck.estimators.encoder import Learner
 from unspeck.models.methods import METHODS
 
@@ -72,9 +72,17 @@ def test_a_format_1_file_still_gives_the_same_output():
         np.testing.assert_allclose(result.data, stored["data"], atol=1)
 
 
-@pytest.mark.parametrize("name", [*list(METHODS)[1:], "rae-16"])
+@pytest.mark.parametrize("name", [*(name for name in METHODS if name not in ("mixture", "table")), "rae-16"])
 def test_format_1_files_of_the_other_methods_still_give_the_same_output(name):
     model, stored = load(STORED / f"format-1-{name}.safetensors"), np.load(STORED / "format-1-methods.npz")
     X = stored["given"]
     found = model.features(X[..., None]) if isinstance(model, Learner) else clean_images(X, model=model).score
     np.testing.assert_allclose(found, stored[name], atol=2e-3)
+
+
+def test_a_format_1_table_model_still_gives_the_same_output():
+    stored = np.load(STORED / "format-1-table.npz")
+    result = clean_table(stored["given"], model=load(STORED / "format-1-table.safetensors"))
+    assert result.mask.any()
+    for name in ("data", "score", "row_score"):
+        np.testing.assert_allclose(getattr(result, name), stored[name], atol=1e-4)

@@ -47,8 +47,9 @@ def fit_cells(Z: NDArray, steps: NDArray, rounds: int, rng: np.random.Generator,
     """
     (rows, columns), present = Z.shape, ~np.isnan(Z)
     # From a cold start a warp would take the corruption for a heavy tail. Real tails come back round by round.
-    hidden = np.abs(Z) > FIRST_FENCE
-    warp = fit_warp(np.where(hidden, np.nan, Z), steps)
+    hidden = np.abs(Z) > FIRST_FENCE + 2 * steps
+    spread = Z + steps * rng.uniform(-0.5, 0.5, Z.shape)  # ties would hide the skew of counts from the warp
+    warp = fit_warp(np.where(hidden, np.nan, spread), steps)
     hidden |= far_out(Z, warp)
     many = min(MOST_CLUSTERS, rows // (ROWS_PER_CLUSTER_AND_COLUMN * max(columns, 10)))
     # Plain columns keep sums and other linear laws exact. Warped ones suit skew, and clusters suit groups and curves.
@@ -59,7 +60,7 @@ def fit_cells(Z: NDArray, steps: NDArray, rounds: int, rng: np.random.Generator,
     for number in trange(rounds, desc="fitting", unit="round", leave=False, disable=None if verbose else True):
         seen = present & ~hidden
         if 0 < number <= rounds // 2:
-            warp = fit_warp(np.where(seen, Z, np.nan), steps)
+            warp = fit_warp(np.where(seen, spread, np.nan), steps)
         for index, (warped, _) in enumerate(plan):
             own, clusters = warp if warped else straight(columns), views[index].clusters
             floor = RIDGE + (steps * np.exp(own.log_slope(np.zeros(columns)))) ** 2 / 6

@@ -12,6 +12,7 @@ from scipy.special import gammaln, softmax
 from sklearn.utils.extmath import randomized_svd
 
 ROW_FREEDOM = 5.0
+MOST_WEIGHT = 1.5  # of a row, over the median row's
 MOST_FACTORS = 32
 ROWS_PER_FACTOR = 5
 FACTOR_VALUES = 2**22  # bounds columns x factors x factors, which `explain` holds
@@ -127,7 +128,9 @@ def improve(U: NDArray, seen: NDArray, clusters: Clusters, floor: NDArray, rng: 
         scatter += rng.normal(size=scatter.shape) * np.sqrt(noise)
         drawn = mean + fit.factors[gapped] @ W.T + scatter / np.sqrt(gamma[gapped, None])
         rows[gapped] = np.where(seen[gapped], U[gapped], drawn)
-        size, weights = member.sum(), member * gamma / (member @ gamma)
+        # With more columns than rows, the best fitted rows would gain weight until the factors fit only them.
+        weights = member * gamma.clip(max=np.quantile(gamma, 0.5, weights=member, method="inverted_cdf") * MOST_WEIGHT)
+        size, weights = member.sum(), weights / weights.sum()
         mean = weights @ rows
         W, noise = factorise((rows - mean) * np.sqrt(weights)[:, None], noise, rank)
         # A fit is closer to its own rows than to new ones, and a small cluster must not collapse onto them.

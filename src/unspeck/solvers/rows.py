@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import bdtrc
 
-from unspeck.maths.robust import deviation
+from unspeck.maths.robust import MEDIAN_OF_NORMAL
 from unspeck.solvers.cells import CellModel, in_blocks
 from unspeck.solvers.factors import memberships
 
@@ -16,10 +16,10 @@ LEAST_FENCE = 2.0
 
 
 def crowded(suspects: NDArray, present: NDArray, rate: float) -> NDArray:
-    """Rows with many more suspects than corruption that strikes cells one by one would give: the binomial tail."""
+    """Rows that are half suspects, or have many more than corruption that strikes cells one by one would give."""
     count, cells = suspects.sum(axis=1), present.sum(axis=1)
-    many = count >= np.maximum(cells.clip(2, FEWEST_SUSPECTS), LEAST_SHARE * cells)
-    return many & ((count == cells) | (bdtrc(count - 1, cells, rate) < RARE))
+    improbable = (count >= np.maximum(FEWEST_SUSPECTS, LEAST_SHARE * cells)) & (bdtrc(count - 1, cells, rate) < RARE)
+    return improbable | (count >= np.maximum(2, cells / 2))
 
 
 def distances(Z: NDArray, seen: NDArray, model: CellModel) -> NDArray:
@@ -45,5 +45,5 @@ def judge_rows(Z: NDArray, chance: NDArray, model: CellModel) -> tuple[NDArray, 
 
 def row_fence(scores: NDArray) -> float:
     """The distance beyond which a row is unusual: `FENCE` robust deviations above the median, in logarithms."""
-    logs = np.log(scores)
-    return max(float(np.exp(np.median(logs) + FENCE * deviation(logs - np.median(logs)))), LEAST_FENCE)
+    median, quartile = np.quantile(np.log(scores), [0.5, 0.75])
+    return max(float(np.exp(median + FENCE * (quartile - median) / MEDIAN_OF_NORMAL)), LEAST_FENCE)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unspeck.data.errors import InputError
-from unspeck.data.table import OTHER, Block, Table, labels_for
+from unspeck.data.table import OTHER, Block, Edits, Table, labels_for
 from unspeck.estimators.model import Model
 from unspeck.estimators.table_mixture import TableMixture, Verdict
 from unspeck.io.tables.memory import as_table
@@ -126,7 +126,7 @@ class Judge:
             score[:, self.places] = verdict.score
             edits = verdict.edits._replace(columns=self.places[verdict.edits.columns])
             order = np.lexsort((edits.columns, edits.rows))
-            yield block, verdict._replace(score=score, edits=edits._make(part[order] for part in edits))
+            yield block, verdict._replace(score=score, edits=Edits(*(part[order] for part in edits)))
 
 
 def changes_in(block: Block, verdict: Verdict) -> Iterator[Change]:
@@ -167,7 +167,8 @@ def clean_table(
             verdict.unusual,
         )
         changes += changes_in(block, verdict)
-    data = source.edited(*np.nonzero(mask), np.array([change.suggested for change in changes]))
+    rows, places = np.nonzero(mask)
+    data = source.edited(rows, places, np.array([change.suggested for change in changes]))
     changes = [Change(*source.place(change.row, change.column), *change[2:]) for change in changes]
     mask, score, row_score, unusual = map(source.labelled, (mask, score, row_score, unusual))
     return TableResult(data, mask, score, changes, row_score, unusual, judge.passed, judge.model)

@@ -13,7 +13,7 @@ import charset_normalizer
 from unspeck.data.errors import InputError
 from unspeck.data.table import Block, Edits
 from unspeck.io.tables.grid import GridFile, Record, head_of, usual_width
-from unspeck.io.tables.notation import is_number, spell
+from unspeck.io.tables.notation import decimal_votes, is_number, spell
 from unspeck.io.tables.table_file import Dialect
 
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "latin_1"]
@@ -32,7 +32,7 @@ def encoding_of(path: Path, given: str | None) -> str:
         if len(start) == SNIFFED_BYTES:  # do not end within a character
             start = start[: next((end for end in range(len(start), 0, -2) if start[end - 1] < 128), None)]
         match = charset_normalizer.from_bytes(start, cp_isolation=ENCODINGS, threshold=1).best()
-        if match is None or "\0" in str(match):
+        if match is None or str(match).count("\0") > len(start) / 500:
             raise InputError(f"{path} is not text. If it is a workbook, end its name in .xlsx, or save it as CSV.")
         given = match.encoding
     try:
@@ -77,6 +77,13 @@ class DelimitedFile(GridFile):
         if max(merits.values())[2] == 1:
             merits[" "] = merit(" ")
         return max(merits, key=merits.__getitem__)
+
+    def mark_evidence(self, body: list[list[str]]) -> Iterable[str]:
+        """The first decimals may come after a long run of whole numbers."""
+        if self.delimiter != "," and not any(decimal_votes(super().mark_evidence(body))):
+            marked = (record for record in self.records() if any(decimal_votes(record.cells)))
+            body = [record.cells for record in head_of(marked)]
+        return super().mark_evidence(body)
 
     def records(self) -> Iterator[Record]:
         taken: list[str] = []

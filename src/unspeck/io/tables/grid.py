@@ -88,7 +88,8 @@ class GridFile(TableFile):
         width = usual_width(head)
         check_width(str(path), width)
         header = find_header(head, width) if dialect.header_row is None else head[0] if dialect.header_row else None
-        self.header_row, self.heading = (header.number, header.cells) if header else (0, None)
+        self.header_row = header.number if header else 0
+        self.heading = header.cells if header else []
         body = [record.cells for record in head if record.number > self.header_row and len(record.cells) == width]
         names = None
         if header:

@@ -1,4 +1,4 @@
-"""Numbers as people write them: decimal marks, grouped thousands, currencies and percentages."""
+"""Numbers as people write them: decimal marks, grouped thousands, currencies, percentages and debits."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -19,8 +19,10 @@ APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}"
 def pattern(mark: str, other: str) -> re.Pattern[str]:
     grouped = rf"[1-9]\d{{0,2}}(?P<group>[{other}{SPACES}{APOSTROPHES}])\d{{3}}(?:(?P=group)\d{{3}})*"
     return re.compile(
-        rf"(?P<sign>[-+{MINUS}]?)(?P<before>[$€£¥][{SPACES}]?)?(?P<late_sign>-?)(?=[{mark}]?\d)(?P<whole>{grouped}|\d*)"
-        rf"(?:[{mark}](?P<fraction>\d*))?(?P<power>[eE][-+]?\d+)?(?P<after>[{SPACES}]?[%$€£¥])?",
+        rf"(?P<bracket>\()?(?P<sign>[-+{MINUS}]?)(?P<before>[$€£¥][{SPACES}]?)?(?P<late_sign>-?)"
+        rf"(?=[{mark}]?\d)(?P<whole>{grouped}|\d*)"
+        rf"(?:[{mark}](?P<fraction>\d*))?(?P<power>[eE][-+]?\d+)?(?P<after>[{SPACES}]?[%$€£¥])?"
+        r"(?(bracket)\)|(?P<last_sign>-?))",
         re.ASCII,
     )
 
@@ -42,7 +44,7 @@ def parse(cell: str, mark: str) -> float:
         return np.nan if is_empty(cell) else OTHER
     whole = parts["whole"].replace(parts["group"] or " ", "")
     size = float(f"0{whole}.{parts['fraction'] or 0}{parts['power'] or ''}")
-    return -size if parts["late_sign"] or parts["sign"] in ("-", MINUS) else size
+    return -size if any(parts.group("bracket", "late_sign", "last_sign")) or parts["sign"] in ("-", MINUS) else size
 
 
 def parse_column(cells: Sequence[str], mark: str) -> NDArray[np.float64]:
@@ -74,4 +76,5 @@ def spell(value: float, decimals: int, found: str, mark: str) -> str:
         zeros = 0 if style["fraction"].strip("0") else len(style["fraction"])
         digits = f"{abs(value):_.{max(decimals, zeros)}f}"
     digits = digits.replace(".", mark).replace("_", style["group"])
-    return f"{'-' * (value < 0)}{style['before']}{digits}{style['after']}"
+    negative = "({})" if style["bracket"] else "{}-" if style["last_sign"] else "-{}"
+    return (negative if value < 0 else "{}").format(style["before"] + digits + style["after"])
