@@ -25,11 +25,11 @@ BAD = [(5, 2, "1750.5"), (40, 3, "7.25"), (77, 5, "80")]
 
 def sample():
     rng = np.random.default_rng(0)
+    draws = rng.normal(size=(100, 5))
+    X = [170, 70, 170, 8000] + draws[:, :1] * [9, 10, 9, 900] + draws[:, 1:] * [1, 1, 1, 100]
     rows = [
-        [f"{number:03}", ["NA", "Köln, Süd", 'the "Hof"'][number % 3]]
-        + [f"{170 + 9 * size + a:.1f}", f"{70 + 10 * size + b:.2f}", f"{170 + 9 * size + c:.1f}"]
-        + [f"{8000 + 900 * size + 100 * d:.0f}"]
-        for number, (size, a, b, c, d) in enumerate(rng.normal(size=(100, 5)))
+        [f"{number:03}", ["NA", "Köln, Süd", 'the "Hof"'][number % 3], f"{a:.1f}", f"{b:.2f}", f"{c:.1f}", f"{d:.0f}"]
+        for number, (a, b, c, d) in enumerate(X)
     ]
     for row, column, text in BAD:
         rows[row][column] = text
@@ -69,7 +69,7 @@ def repaired():
 WAYS = {
     "plain": {},
     "tabs": {"delimiter": "\t"},
-    "spaces": {"delimiter": " "},
+    "bars": {"delimiter": "|"},
     "semicolons": {"delimiter": ";"},
     "decimal commas": {"delimiter": ";", "mark": ","},
     "quoted decimal commas": {"mark": ","},
@@ -108,6 +108,13 @@ def test_units_empty_short_long_and_repeated_rows_are_kept(extra, repaired, tmp_
 @pytest.mark.parametrize("names", [None, ["a", "b", "x", "x", "", "x"]])
 def test_absent_and_repeated_names(names, repaired, tmp_path):
     assert cleaned(tmp_path, spelt(sample(), names=names))[1] == spelt(repaired, names=names)
+
+
+def test_columns_aligned_with_spaces(tmp_path):
+    lines = ["".join(f"{cell:>9}" for cell in (*row[2:4], row[5])) for row in [NAMES, *sample()]]
+    summary, output = cleaned(tmp_path, "\n".join(lines).encode(), "in.txt")
+    assert summary.table.names == ["Größe", "weight", "steps"]
+    assert np.loadtxt(io.BytesIO(output), skiprows=1)[:, 0].max() < 200
 
 
 def test_a_header_of_wavelengths_is_no_row_of_data(tmp_path):

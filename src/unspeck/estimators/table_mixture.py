@@ -1,6 +1,6 @@
 """The cleaner for tables."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -75,7 +75,7 @@ class TableMixture(OneToOneFeatureMixin, TransformerMixin, Model):
 
     def fit_blocks(
         self,
-        blocks: Any,
+        blocks: Iterable[NDArray],
         width: int,
         names: list[str] | None,
         passed: Mapping[int, str] | None = None,
@@ -112,7 +112,7 @@ class TableMixture(OneToOneFeatureMixin, TransformerMixin, Model):
 
     @property
     def rate_(self) -> float:
-        return float(self.cells_.rates.sum(axis=0).mean()) if self.cells_ else 0.0
+        return self.cells_.rate if self.cells_ else 0.0
 
     def judge(self, X: NDArray) -> Verdict:
         """Judge rows of the measured columns. Each row's verdict depends on that row alone."""
@@ -185,7 +185,7 @@ class TableMixture(OneToOneFeatureMixin, TransformerMixin, Model):
     def _blocks(self, X: NDArray) -> list[slice]:
         return chunks(len(X), 1, block_rows(X.shape[1]))
 
-    def _verdicts(self, X: NDArray) -> Any:
+    def _verdicts(self, X: NDArray) -> Iterator[tuple[slice, Verdict]]:
         return ((rows, self.judge(X[rows][:, self.measured_].astype(float))) for rows in self._blocks(X))
 
     def __sklearn_tags__(self) -> Tags:

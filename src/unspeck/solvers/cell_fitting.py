@@ -12,6 +12,7 @@ from unspeck.solvers.factors import first_clusters, improve
 MOST_CLUSTERS = 8
 ROWS_PER_CLUSTER_AND_COLUMN = 4
 STEPS_PER_ROUND = 4
+RECOUNTS = 20
 FIRST_RATE = 0.005
 MOST_RATE = 0.3
 PRIOR_CELLS = 0.2  # of each kind, so that a table's only bad cell can be found
@@ -21,14 +22,14 @@ RIDGE = 1e-5
 FIRST_FENCE = 2.5
 
 
-def recount(Z: NDArray, seen: NDArray, model: CellModel) -> CellModel:
+def recount(Z: NDArray, seen: NDArray, views: list[View], rates: NDArray) -> CellModel:
     """EM for the weights alone: of the forecasts, and of the kinds of corruption, in each column."""
-    blocks = [weigh(Z[rows], seen[rows], model.views) for rows in in_blocks(Z, model)]
+    blocks = [weigh(Z[rows], seen[rows], views) for rows in in_blocks(Z, views)]
     logs = np.concatenate([np.concatenate([block.clean, block.corrupt]) for block in blocks], axis=1)
     present = ~np.isnan(Z)
     densities = softmax(logs, axis=0).transpose(2, 1, 0).copy()
-    trust, rates = model.trust, model.rates
-    for _ in range(20):
+    trust = softmax(np.zeros((len(views) * len(TAILS), Z.shape[1])), axis=0)
+    for _ in range(RECOUNTS):
         weights = np.vstack([trust * (1 - rates.sum(axis=0)), rates])
         totals = densities @ weights.T[:, :, None]
         counts = weights * ((present.T[:, :, None] / totals).transpose(0, 2, 1) @ densities)[:, 0].T
@@ -37,7 +38,7 @@ def recount(Z: NDArray, seen: NDArray, model: CellModel) -> CellModel:
         pooled = (counts[-KINDS:].sum(axis=1, keepdims=True) + PRIOR_CELLS) / max(present.sum(), 1)
         rates = (counts[-KINDS:] + POOLING * pooled) / (present.sum(axis=0) + POOLING)
         rates *= np.minimum(1, MOST_RATE / rates.sum(axis=0))
-    return CellModel(model.views, trust, rates)
+    return CellModel(views, trust, rates)
 
 
 def fit_cells(Z: NDArray, steps: NDArray, rounds: int, rng: np.random.Generator, verbose: bool = False) -> CellModel:
@@ -52,22 +53,23 @@ def fit_cells(Z: NDArray, steps: NDArray, rounds: int, rng: np.random.Generator,
     warp = fit_warp(np.where(hidden, np.nan, spread), steps)
     hidden |= far_out(Z, warp)
     many = min(MOST_CLUSTERS, rows // (ROWS_PER_CLUSTER_AND_COLUMN * max(columns, 10)))
-    # Plain columns keep sums and other linear laws exact. Warped ones suit skew, and clusters suit groups and curves.
-    plan = [(False, 1), *[(True, many)] * (many > 1), (True, 1)]
-    views = [View(warp, first_clusters(warp.apply(Z), present & ~hidden, count, rng)) for _, count in plan]
-    forecasts = len(views) * len(TAILS)
-    model = CellModel(views, np.full((forecasts, columns), 1 / forecasts), np.full((KINDS, columns), FIRST_RATE))
+    # Plain columns keep sums and other linear laws exact, and warped ones suit skew.
+    views = [View(warp, first_clusters(warp.apply(Z), present & ~hidden, 1, rng)) for _ in range(2)]
+    rates = np.full((KINDS, columns), FIRST_RATE)
     for number in trange(rounds, desc="fitting", unit="round", leave=False, disable=None if verbose else True):
         seen = present & ~hidden
         if 0 < number <= rounds // 2:
             warp = fit_warp(np.where(seen, spread, np.nan), steps)
-        for index, (warped, _) in enumerate(plan):
-            own, clusters = warp if warped else straight(columns), views[index].clusters
+        # Clusters suit groups and curves. They join late, or one of them would form around the corruption.
+        if many > 1 and number == rounds // 3:
+            views.append(View(warp, first_clusters(warp.apply(Z), seen, many, rng)))
+        for index, (_, clusters) in enumerate(views):
+            own = warp if index else straight(columns)
             floor = RIDGE + (steps * np.exp(own.log_slope(np.zeros(columns)))) ** 2 / 6
             U = own.apply(np.nan_to_num(Z))
             for _ in range(STEPS_PER_ROUND):
                 clusters = improve(U, seen, clusters, floor, rng)
             views[index] = View(own, clusters)
-        model = recount(Z, seen, model)
-        hidden = settle(Z, hidden, model, sweeps=3)[0]
+        model = recount(Z, seen, views, rates)
+        hidden, rates = settle(Z, hidden, model, sweeps=3)[0], model.rates
     return model

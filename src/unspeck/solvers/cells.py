@@ -31,11 +31,22 @@ class View(NamedTuple):
 
 
 class CellModel(NamedTuple):
-    """For each column, `trust` weighs the forecasts, and `rates` is the share of cells that each kind spoils."""
+    """For each column, `trust` weighs the forecasts, and `rates` is the share of cells that each kind spoils.
+
+    Every view but the first has the same warp.
+    """
 
     views: list[View]
     trust: NDArray
     rates: NDArray
+
+    @property
+    def rate(self) -> float:
+        return float(self.rates.sum(axis=0).mean())
+
+    @property
+    def warp(self) -> Warp:
+        return self.views[-1].warp
 
 
 class Evidence(NamedTuple):
@@ -77,13 +88,13 @@ def log_odds(evidence: Evidence, model: CellModel) -> NDArray:
     return corrupt - log_sum(evidence.clean, model.trust[:, None]) - np.log1p(-model.rates.sum(axis=0))
 
 
-def in_blocks(Z: NDArray, model: CellModel) -> list[slice]:
-    return chunks(len(Z), Z.shape[1] + model.views[0].clusters.loadings.shape[2] ** 2 // 8, BLOCK)
+def in_blocks(Z: NDArray, views: list[View]) -> list[slice]:
+    return chunks(len(Z), Z.shape[1] + views[0].clusters.loadings.shape[2] ** 2 // 8, BLOCK)
 
 
 def odds_given(Z: NDArray, seen: NDArray, model: CellModel) -> NDArray:
     odds = np.empty(Z.shape)
-    for rows in in_blocks(Z, model):
+    for rows in in_blocks(Z, model.views):
         odds[rows] = log_odds(weigh(Z[rows], seen[rows], model.views), model)
     return np.where(np.isnan(Z), -np.inf, odds)
 
@@ -134,13 +145,13 @@ def share_blame(Z: NDArray, hidden: NDArray, odds: NDArray, model: CellModel) ->
 
 def chances(Z: NDArray, model: CellModel) -> NDArray:
     """Each cell's chance of being corrupt. That of a missing one is 0."""
-    return share_blame(Z, *settle(Z, far_out(Z, model.views[-1].warp), model), model)
+    return share_blame(Z, *settle(Z, far_out(Z, model.warp), model), model)
 
 
 def estimate(Z: NDArray, seen: NDArray, model: CellModel) -> NDArray:
     """Each cell as the other `seen` cells of its row foretell it: the views' forecasts, weighed by their trust."""
     weights, result = model.trust.reshape(len(model.views), len(TAILS), -1).sum(axis=1), np.zeros(Z.shape)
-    for rows in in_blocks(Z, model):
+    for rows in in_blocks(Z, model.views):
         for weight, (warp, clusters) in zip(weights, model.views, strict=True):
             shares, means, _ = forecast(warp.apply(np.nan_to_num(Z[rows])), seen[rows], clusters)
             result[rows] += weight * warp.undo((shares * means).sum(axis=0))

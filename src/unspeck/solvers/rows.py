@@ -28,7 +28,7 @@ def distances(Z: NDArray, seen: NDArray, model: CellModel) -> NDArray:
     It is about 1 for an ordinary row. One ordinary cell is added, so that a nearly empty row is not extreme.
     """
     logs = np.zeros(len(Z))
-    for rows in in_blocks(Z, model):
+    for rows in in_blocks(Z, model.views):
         for warp, clusters in model.views:
             fits, members = memberships(warp.apply(np.nan_to_num(Z[rows])), seen[rows], clusters)
             squares = (np.array([fit.distance for fit in fits]) + 1) / (seen[rows].sum(axis=1) + 1)
@@ -39,7 +39,7 @@ def distances(Z: NDArray, seen: NDArray, model: CellModel) -> NDArray:
 def judge_rows(Z: NDArray, chance: NDArray, model: CellModel) -> tuple[NDArray, NDArray]:
     """Which rows are crowded with suspects, and each row's distance. A lone bad cell does not count toward it."""
     present, suspects = ~np.isnan(Z), chance > 0.5
-    spoilt = crowded(suspects, present, float(model.rates.sum(axis=0).mean()))
+    spoilt = crowded(suspects, present, model.rate)
     return spoilt, distances(Z, present & (~suspects | spoilt[:, None]), model)
 
 

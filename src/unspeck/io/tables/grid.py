@@ -72,9 +72,9 @@ def find_header(head: list[Record], width: int) -> Record | None:
     first = next((record for record in body if is_data(record.cells)), body[min(1, len(body) - 1)])
     above = [record for record in head if record.number < first.number and len(record.cells) >= width - 1]
     above = [record for record in above if filled(record.cells) > usual / 2]
-    # Of rows that are equally full, titles and notes come before a blank row, and units after the names.
+    # Of rows that are equally full, the names are close to the data, and above any units.
     if above:
-        return max(above, key=lambda record: (filled(record.cells), record.number >= first.number - 2))
+        return max(above, key=lambda record: (filled(record.cells[:width]), record.number >= first.number - 2))
     later = [record.cells for record in body if record.number > first.number][:5]
     return first if trend(first.cells) and not any(map(trend, later)) else None
 

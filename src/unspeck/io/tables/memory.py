@@ -111,7 +111,7 @@ class FrameTable(ArrayTable):
 
 
 def as_table(data: Any) -> ArrayTable:
-    if "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame):
+    if (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame):
         return FrameTable(data)
     advice = "Give a pandas DataFrame or a 2-D array, one sample a row. For a file, use unspeck.clean_table_file."
     if isinstance(data, list | tuple):
