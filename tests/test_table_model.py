@@ -296,3 +296,30 @@ def test_row_scores_beat_isolation_forest_on_average():
         forest = -IsolationForest(random_state=0).fit(X).score_samples(X)
         gains.append(roc_auc_score(y, clean_table(X).row_score) - roc_auc_score(y, forest))
     assert np.mean(gains) > 0.03
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_any_mix_of_awkward_columns_changes_only_what_it_lists(seed):
+    rng = np.random.default_rng(seed)
+    rows = rng.choice([20, 21, 45, 130])
+    base = rng.normal(size=rows)
+    kinds = [
+        base,
+        -3 * base,
+        1e-200 * rng.normal(size=rows),
+        1e200 * rng.standard_cauchy(rows),
+        1e15 + rng.integers(0, 50, rows),
+        rng.integers(0, 3, rows),
+        np.exp(8 * base),
+        np.maximum(base, 0),
+        np.where(base > 0, np.nan, base),
+        np.where(base > 1.5, base, 4),
+        np.where(base > 1.5, 1e308 * np.sign(base - 2), base),
+    ]
+    X = np.column_stack([kinds[kind] for kind in rng.integers(len(kinds), size=rng.integers(1, 9))]).astype(float)
+    result = clean_table(X, fill_missing=bool(seed % 2), threshold=0.1)
+    assert result.data[~result.mask].tobytes() == X[~result.mask].tobytes()
+    assert np.isfinite(result.data[result.mask]).all()
+    assert ((result.score >= 0) & (result.score <= 1)).all()
+    assert np.isfinite(result.row_score).all()
+    assert len(result.changes) == result.mask.sum()

@@ -24,10 +24,10 @@ FIRST_FENCE = 2.5
 
 def recount(Z: NDArray, seen: NDArray, views: list[View], rates: NDArray) -> CellModel:
     """EM for the weights alone: of the forecasts, and of the kinds of corruption, in each column."""
-    blocks = [weigh(Z[rows], seen[rows], views) for rows in in_blocks(Z, views)]
-    logs = np.concatenate([np.concatenate([block.clean, block.corrupt]) for block in blocks], axis=1)
     present = ~np.isnan(Z)
-    densities = softmax(logs, axis=0).transpose(2, 1, 0).copy()
+    densities = np.empty((Z.shape[1], len(Z), len(views) * len(TAILS) + KINDS))
+    for rows in in_blocks(Z, views):
+        densities[:, rows] = softmax(np.concatenate(weigh(Z[rows], seen[rows], views)), axis=0).T
     trust = softmax(np.zeros((len(views) * len(TAILS), Z.shape[1])), axis=0)
     for _ in range(RECOUNTS):
         weights = np.vstack([trust * (1 - rates.sum(axis=0)), rates])
@@ -52,7 +52,8 @@ def fit_cells(Z: NDArray, steps: NDArray, rounds: int, rng: np.random.Generator,
     spread = Z + steps * rng.uniform(-0.5, 0.5, Z.shape)  # ties would hide the skew of counts from the warp
     warp = fit_warp(np.where(hidden, np.nan, spread), steps)
     hidden |= far_out(Z, warp)
-    many = min(MOST_CLUSTERS, rows // (ROWS_PER_CLUSTER_AND_COLUMN * max(columns, 10)))
+    most = MOST_CLUSTERS if columns <= 48 else MOST_CLUSTERS // 2  # each costs more in a wide table
+    many = min(most, rows // (ROWS_PER_CLUSTER_AND_COLUMN * max(columns, 10)))
     # Plain columns keep sums and other linear laws exact, and warped ones suit skew.
     views = [View(warp, first_clusters(warp.apply(Z), present & ~hidden, 1, rng)) for _ in range(2)]
     rates = np.full((KINDS, columns), FIRST_RATE)

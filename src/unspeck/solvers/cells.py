@@ -89,7 +89,8 @@ def log_odds(evidence: Evidence, model: CellModel) -> NDArray:
 
 
 def in_blocks(Z: NDArray, views: list[View]) -> list[slice]:
-    return chunks(len(Z), Z.shape[1] + views[0].clusters.loadings.shape[2] ** 2 // 8, BLOCK)
+    """Small enough for the cache, but with enough rows to repay each block's work on the loadings."""
+    return chunks(len(Z), min(Z.shape[1] + views[0].clusters.loadings.shape[2] ** 2 // 8, BLOCK // 16), BLOCK)
 
 
 def odds_given(Z: NDArray, seen: NDArray, model: CellModel) -> NDArray:
@@ -132,7 +133,7 @@ def share_blame(Z: NDArray, hidden: NDArray, odds: NDArray, model: CellModel) ->
     """
     chance = expit(odds)
     rows, columns = np.nonzero(hidden & (hidden.sum(axis=1, keepdims=True) <= MOST_CONTESTED))
-    for part in chunks(len(rows), Z.shape[1], BLOCK):
+    for part in chunks(len(rows), Z.shape[1], 16 * BLOCK):
         row, suspect = rows[part], (np.arange(len(rows[part])), columns[part])
         seen = ~np.isnan(Z[row]) & ~hidden[row]
         seen[suspect] = True
