@@ -12,7 +12,7 @@ from unspeck.solvers.factors import first_clusters, improve
 MOST_CLUSTERS = 8
 ROWS_PER_CLUSTER_AND_COLUMN = 4
 STEPS_PER_ROUND = 4
-RECOUNTS = 20
+RECOUNTS = 40
 FIRST_RATE = 0.005
 MOST_RATE = 0.3
 PRIOR_CELLS = 0.2  # of each kind, so that a table's only bad cell can be found
@@ -22,13 +22,12 @@ RIDGE = 1e-5
 FIRST_FENCE = 2.5
 
 
-def recount(Z: NDArray, seen: NDArray, views: list[View], rates: NDArray) -> CellModel:
+def recount(Z: NDArray, seen: NDArray, views: list[View], trust: NDArray, rates: NDArray) -> CellModel:
     """EM for the weights alone: of the forecasts, and of the kinds of corruption, in each column."""
     present = ~np.isnan(Z)
     densities = np.empty((Z.shape[1], len(Z), len(views) * len(TAILS) + KINDS))
     for rows in in_blocks(Z, views):
         densities[:, rows] = softmax(np.concatenate(weigh(Z[rows], seen[rows], views)), axis=0).T
-    trust = softmax(np.zeros((len(views) * len(TAILS), Z.shape[1])), axis=0)
     for _ in range(RECOUNTS):
         weights = np.vstack([trust * (1 - rates.sum(axis=0)), rates])
         totals = densities @ weights.T[:, :, None]
@@ -56,7 +55,7 @@ def fit_cells(Z: NDArray, steps: NDArray, rounds: int, rng: np.random.Generator,
     many = min(most, rows // (ROWS_PER_CLUSTER_AND_COLUMN * max(columns, 10)))
     # Plain columns keep sums and other linear laws exact, and warped ones suit skew.
     views = [View(warp, first_clusters(warp.apply(Z), present & ~hidden, 1, rng)) for _ in range(2)]
-    rates = np.full((KINDS, columns), FIRST_RATE)
+    trust, rates = np.full((2 * len(TAILS), columns), 0.5 / len(TAILS)), np.full((KINDS, columns), FIRST_RATE)
     for number in trange(rounds, desc="fitting", unit="round", leave=False, disable=None if verbose else True):
         seen = present & ~hidden
         if 0 < number <= rounds // 2:
@@ -64,6 +63,7 @@ def fit_cells(Z: NDArray, steps: NDArray, rounds: int, rng: np.random.Generator,
         # Clusters suit groups and curves. They join late, or one of them would form around the corruption.
         if many > 1 and number == rounds // 3:
             views.append(View(warp, first_clusters(warp.apply(Z), seen, many, rng)))
+            trust = np.vstack([trust, np.full((len(TAILS), columns), 1 / len(TAILS))]) / 2
         for index, (_, clusters) in enumerate(views):
             own = warp if index else straight(columns)
             floor = RIDGE + (steps * np.exp(own.log_slope(np.zeros(columns)))) ** 2 / 6
@@ -71,6 +71,6 @@ def fit_cells(Z: NDArray, steps: NDArray, rounds: int, rng: np.random.Generator,
             for _ in range(STEPS_PER_ROUND):
                 clusters = improve(U, seen, clusters, floor, rng)
             views[index] = View(own, clusters)
-        model = recount(Z, seen, views, rates)
-        hidden, rates = settle(Z, hidden, model, sweeps=3)[0], model.rates
+        model = recount(Z, seen, views, trust, rates)
+        hidden, trust, rates = settle(Z, hidden, model, sweeps=3)[0], model.trust, model.rates
     return model
