@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from unspeck.cli import options
+from unspeck.cli import options, tables
 from unspeck.cli.options import PATH
 from unspeck.cli.verbs import finish
 
@@ -30,6 +30,7 @@ def refuse_as_output(output: Path, *inputs: Path | None) -> None:
 @options.model_options
 @options.overwrite
 @options.as_json
+@tables.fits
 def fit(
     source: Path,
     output: Path,

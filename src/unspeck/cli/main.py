@@ -32,7 +32,10 @@ class Unspeck(click.Group):
 )
 @click.version_option(package_name="unspeck")
 def unspeck() -> None:
-    """Remove specks, hot pixels and other sparse corruption from pictures, with no clean data and no tuning."""
+    """Remove specks, hot pixels and other sparse corruption from pictures and tables.
+
+    It needs no clean data and no tuning.
+    """
 
 
 def main() -> None:

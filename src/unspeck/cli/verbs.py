@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from unspeck.cli import options
+from unspeck.cli import options, tables
 from unspeck.cli.options import PATH
 
 
@@ -37,6 +37,7 @@ def finish(lines: list[str], facts: dict[str, Any], as_json: bool) -> None:
 @options.model_options
 @options.overwrite
 @options.as_json
+@tables.cleans
 def clean(
     source: Path,
     output: Path,
@@ -54,6 +55,7 @@ def clean(
     """Clean a file, or a folder of them.
 
     Pictures may be PNG, TIFF, JPEG, BMP, PGM, PPM, WebP, NPY, NPZ, FITS, HDF5, zarr or video.
+    A table may be CSV, TSV, xlsx or Parquet.
     To name the arrays to clean within a file, write INPUT as scan.h5:/exchange/data or night.fits:SCI.
     """
     from unspeck.workflow.destinations import identity
@@ -75,8 +77,9 @@ def clean(
 @click.argument("path", type=PATH)
 @options.axes
 @options.as_json
+@tables.inspects
 def inspect(path: Path, axes: str | None, as_json: bool) -> None:
-    """Show how pictures or a model file are understood."""
+    """Show how pictures, a table or a model file are understood."""
     from unspeck.workflow.inspection import describe
 
     finish(*describe(path, axes), as_json)

@@ -76,6 +76,11 @@ def describe_images(path: Path, axes: str | None) -> Description:
 
 
 def describe_model(model: "Model") -> Description:
+    from unspeck.estimators.table_mixture import TableMixture
+    from unspeck.workflow.table_findings import describe_table_model
+
+    if isinstance(model, TableMixture):
+        return describe_table_model(model)
     name, steps = type(model).__name__, model.n_iter_
     lines = [f"{name} for {model.kind_} pictures, trained for {steps:,} steps."]
     facts = {"method": name, "steps": steps, "parameters": model.get_params()} | model.kind_._asdict()
