@@ -22,7 +22,7 @@ DENSE = 0.01
 VAGUE = 8
 BACKGROUND_SHARE = 0.1
 WARY_RATE, WARIEST = 0.2, 10
-WARIEST_WITH_SKIRTS = 20  # a hit's own skirt foretells it, which tempts the network more
+WARIEST_WITH_SKIRTS = 6  # the plainest of such hits are kept out of the loss already
 
 
 def crowd_sizes(suspects: Tensor) -> Tensor:

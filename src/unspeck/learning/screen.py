@@ -101,12 +101,13 @@ def screen(canvas: Canvas, law: CorruptionLaw, blobs: bool) -> Tensor:
     canvas.hidden = (bright | (score > SUSPICION) & (outline.values > outline.level)) & law.haloed
     canvas.spared.zero_()
     for channel, row in enumerate(score):
+        values, level, deviation = canvas.values[channel], outline.level[channel], outline.deviation[channel]
         doubtful = (row > DOUBT).nonzero()[:, 0]
-        doubtful = doubtful[~torch.isin(canvas.values[channel, doubtful], law.common_levels(channel))]
-        spots = focused(canvas, canvas.values[channel], doubtful, outline.level[channel], outline.deviation[channel])
-        spared = torch.cat([drawn(canvas, law, channel, row > SUSPICION), doubtful[spots]])
+        doubtful = doubtful[~torch.isin(values[doubtful], law.common_levels(channel))]
+        spots = doubtful[focused(canvas, values, doubtful, level, deviation)]
+        spared = torch.cat([drawn(canvas, law, channel, row > SUSPICION), spots])
         # In doubt, but below every bar of suspicion.
-        row[looks_real(canvas, law, channel, row > SUSPICION, outline.level[channel], blobs)] = 1.5 * DOUBT
+        row[looks_real(canvas, law, channel, row > SUSPICION, level, deviation, blobs)] = 1.5 * DOUBT
         row.masked_fill_(saturated(canvas, law, channel), 1.5 * DOUBT)
         row[spared] = 0
         canvas.spared[channel, spared] = True

@@ -16,14 +16,15 @@ AGREEMENT = 0.04  # as a share of the outlier's height, as are the next two
 CLIFF = 0.15
 FLANK = 0.8
 SOFT = 0.12  # a spot 1.6 pixels wide at half its height
-FAINTEST_SPOT = 5  # deviations
+FAINTEST_SPOT = 5  # deviations, as is the next
+TOWERING = 8
 BEYOND_BORDER = 4.0
 SKIRT = 20  # the nearest neighbours, which belong to a focused peak
 NOTABLE = 0.002  # the share of all corruption from which a stuck level is taken seriously
 
 
 def looks_real(
-    canvas: Canvas, law: CorruptionLaw, channel: int, outlying: Tensor, level: Tensor, blobs: bool
+    canvas: Canvas, law: CorruptionLaw, channel: int, outlying: Tensor, level: Tensor, deviation: Tensor, blobs: bool
 ) -> Tensor:
     """The positions, among the `outlying` in one channel, that could be part of the picture."""
     values, rate = canvas.values[channel], law.rates[channel].sum()
@@ -48,7 +49,8 @@ def looks_real(
     sheer[outliers] = ~gentle
     # Else it is the middle of a blob, or the flank of a hit.
     gentle &= (sheer[around].sum(1) < 5) & ~(sheer[around] & (relative > FLANK)).any(1)
-    return outliers[real | gentle]
+    # Anything towering is plain enough for `focused` to judge.
+    return outliers[real | (gentle & ((own - level)[:, 0].abs() < TOWERING * deviation[outliers]))]
 
 
 def focused(canvas: Canvas, values: Tensor, outliers: Tensor, level: Tensor, deviation: Tensor) -> Tensor:
