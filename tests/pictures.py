@@ -14,7 +14,7 @@ def frames_of(file):
         frame
         for source in file.sources
         for index in range(len(source))
-        for frame in source.read(slice(index, index + 1))
+        for frame in source.read_as_is(slice(index, index + 1))
     )
 
 

@@ -7,11 +7,13 @@ import h5py
 import numpy as np
 import pytest
 import tifffile
+import xarray
 import zarr
+from astropy.io import fits
 from click.testing import CliRunner
 from PIL import Image
 
-from unspeck import InputError, OutputError, clean_files, clean_images
+from unspeck import InputError, OutputError, RobustPCA, clean_files, clean_images
 from unspeck.cli.main import unspeck as command
 from unspeck.data import repair, source
 from unspeck.io import find_images
@@ -167,10 +169,9 @@ def test_a_repair_stays_within_what_the_file_can_hold(colour, colour_model, grey
     tifffile.imwrite(raw / "map.tif", grey[1][0], extratags=[(42113, "s", 0, "255", True)])
     clean_files(raw, out := tmp_path / "out", grey_model)
     np.testing.assert_array_equal(read(out / "bilevel.png"), grey[1][0] > 99)
+    masked = clean_images(np.ma.masked_equal(grey[1][0], 255), model=grey_model).data
     for name in ("key.png", "map.tif"):
-        np.testing.assert_array_equal(
-            read(out / name), np.where(grey[1][0] == 255, 255, grey_model.transform(grey[1][:1])[0])
-        )
+        np.testing.assert_array_equal(read(out / name), masked.filled(255))
     clean_files(tmp_path / "palette.png", out, colour_model, masks=tmp_path / "masks")
     changed = read(out / "palette.png") != read(tmp_path / "palette.png")
     assert changed.mean() > 0.03
@@ -180,7 +181,7 @@ def test_a_repair_stays_within_what_the_file_can_hold(colour, colour_model, grey
 def test_a_repair_stays_under_the_files_greatest_value(tmp_path):
     (tmp_path / "a.pgm").write_bytes(b"P5 2 1 100 ab")
     done = repair.Repair(*np.uint8([[97, 98], [97, 130]]), np.array([False, True]), np.float32([0, 1]))
-    find_images(tmp_path).files[0].sources[0].settle(done)
+    find_images(tmp_path).files[0].sources[0].settle(done, done.given)
     assert list(done.data) == [97, 100]
 
 
@@ -229,3 +230,58 @@ def test_a_zarr_store_is_one_file(folder, grey, grey_model, tmp_path, monkeypatc
     with pytest.raises(KeyboardInterrupt):
         clean_files(store, tmp_path / "half" / "z.zarr", grey_model)
     assert os.listdir(tmp_path / "half") == []
+
+
+def save_with_blanks(path, values, blank):
+    """Write a file whose metadata names the `blank` value, and return its reader."""
+    if path.suffix == ".tif":
+        tifffile.imwrite(path, values, extratags=[(42113, "s", 0, f"{blank:.15g}", True)])
+        return tifffile.imread
+    if path.suffix == ".fits":
+        fits.writeto(path, values, fits.Header({"BLANK": blank}))
+        return lambda file: fits.getdata(file, do_not_scale_image_data=True)
+    if path.suffix == ".h5":
+        with h5py.File(path, "w") as file:
+            file.create_dataset("data", data=values).attrs["_FillValue"] = blank
+        return lambda file: h5py.File(file)["data"][:]
+    options = {"zarr_format": int(path.stem), "consolidated": False, "encoding": {"data": {"_FillValue": blank}}}
+    xarray.Dataset({"data": (("y", "x"), values)}).to_zarr(path, **options)
+    return lambda file: zarr.open(file)["data"][:]
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "blank"),
+    [
+        ("a.tif", "float32", float(np.finfo("float32").min)),
+        ("a.tif", "uint16", 65535),
+        ("a.fits", "int64", -(2**63)),
+        ("a.h5", "float32", -999.9),
+        ("2.zarr", "int16", -999),
+        ("3.zarr", "float32", -999.0),
+    ],
+)
+def test_values_among_blanks_are_not_taken_for_specks(name, dtype, blank, tmp_path):
+    rng = np.random.default_rng(0)
+    values, hits = rng.normal(100, 3, (48, 64)).astype(dtype), rng.random((48, 64)) < 0.02
+    blanks = rng.random(values.shape) < np.where(np.arange(64) < 32, 0.01, 0.95)
+    values[hits], values[blanks] = 900, blank
+    reader = save_with_blanks(tmp_path / name, values, blank)
+    clean_files(tmp_path / name, tmp_path / f"clean-{name}", max_iter=20, width=8, fill_missing=True)
+    cleaned = reader(tmp_path / f"clean-{name}")
+    np.testing.assert_array_equal(cleaned[blanks], values[blanks])
+    assert 50 < cleaned[~blanks].min() <= cleaned[~blanks].max() < 1000
+    assert np.mean(cleaned[:, :30][(hits & ~blanks)[:, :30]] < 150) > 0.8
+
+
+def test_one_odd_picture_fails_alone_and_a_bilevel_one_needs_no_model(grey, folder, tmp_path):
+    model = RobustPCA().fit(grey[1])
+    Image.fromarray(grey[1][0, :20, :20] > 99).save(folder / "bits.png")
+    Image.fromarray(grey[1][0, :20, :20]).save(folder / "0.png")
+    summary = clean_files(folder, tmp_path / "out", model)
+    assert list(summary.failures) == [folder / "0.png"]
+    assert sorted(contents(tmp_path / "out")) == ["a.png", "b.png", "bits.png", "c.png"]
+    np.testing.assert_array_equal(read(tmp_path / "out" / "bits.png"), grey[1][0, :20, :20] > 99)
+
+    failures = clean_files(folder, tmp_path / "again", RobustPCA()).failures
+    assert f"{folder / '0.png'} has frames of 20 x 20" in failures[folder / "b.png"]
+    assert not clean_files(folder / "bits.png", tmp_path / "bits.png", report=tmp_path / "r.html").models

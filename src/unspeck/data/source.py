@@ -58,6 +58,11 @@ class Source(ABC):
         return (slice(start, min(start + step, len(self))) for start in range(0, len(self), step))
 
 
+def with_gaps(values: NDArray, gaps: NDArray[np.bool_]) -> NDArray:
+    """Floats with NaN in the `gaps`. A source that reads so keeps its own kind."""
+    return np.where(gaps, np.nan, values.astype(np.result_type(values.dtype, np.float32)))
+
+
 def guess_channel_axis(shape: tuple[int, ...]) -> int | None:
     return -1 if len(shape) == 4 or (len(shape) > 2 and shape[-1] <= 4) else None
 

@@ -15,7 +15,7 @@ from unspeck.io.parts import Part
 from unspeck.io.stored import Opener, StoredSource
 
 AXES_ATTRIBUTES = ("axes", "_ARRAY_DIMENSIONS", "DIMENSION_LABELS")
-BLANK_ATTRIBUTES = ("_FillValue", "missing_value")
+BLANK_ATTRIBUTES = ("missing_value", "_FillValue")  # the last prevails
 
 
 def as_text(value: Any) -> str:
@@ -54,8 +54,8 @@ class ChunkedSource(StoredSource):
             raise InputError(f"{path} claims chunks over the limit of {MAX_FRAME_VALUES:,} values. Use smaller ones.")
         if chunks and layout.frame_axes:
             self.set_depth(chunks[layout.frame_axes[-1]])
-        blanks = (np.ravel(attributes[key]) for key in BLANK_ATTRIBUTES if key in attributes)
-        self.blank = next((blank for blank in blanks if blank.size == 1 and blank.dtype.kind in "uif"), None)
+        for key in BLANK_ATTRIBUTES:
+            self.set_blank(attributes.get(key))
 
     @property
     def frame_chunks(self) -> tuple[int, ...]:

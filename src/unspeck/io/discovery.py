@@ -59,6 +59,11 @@ class Collection:
     skipped: list[Path] = field(default_factory=list)  # not pictures
     root: Path = Path()
 
+    @property
+    def stacks(self) -> list[Source]:
+        """Those that there is something to learn from."""
+        return [source for file in self.files for source in file.sources if not source.bilevel]
+
     def note_failure(self, source: Source, error: InputError) -> None:
         self.failures.setdefault(Path(source.name), str(error))
 

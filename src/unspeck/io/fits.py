@@ -78,6 +78,8 @@ class FitsSource(StoredSource):
         self.summed = any(key in unit.header for key in SUMS)
         layout = Layout.checked(str(file.path), part.shape, axes or plain_axes(part.shape, False))
         super().__init__(file.path, layout, self.units.dtype, self._opened)
+        if self.units.dtype.kind == "i":  # int64, which floats cannot stand in for
+            self.set_blank(self.units.blank)
         self.lossy = self.compressed and (
             unit.compression_type not in EXACT or "ZSCALE" in file.table_header(number).values()
         )

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from unspeck.data.axes import Layout
 from unspeck.data.errors import InputError
 from unspeck.data.repair import Repair
-from unspeck.data.source import Source
+from unspeck.data.scaling import cast
+from unspeck.data.source import Source, with_gaps
 from unspeck.io.palette import Palette
 
 MAX_FRAMES = 2**24
@@ -58,7 +59,7 @@ class Request(NamedTuple):
 
 
 class FileSource(Source):
-    """A stack in a file. Booleans read as 0 and 1."""
+    """A stack in a file. Booleans read as 0 and 1, and blank values as NaN."""
 
     part = ""  # its name within the file
     ceiling: int | None = None  # the greatest value that the file can hold, if that is below the dtype's
@@ -77,12 +78,36 @@ class FileSource(Source):
         """With one bit a value, nothing tells a speck from a drawn dot."""
         return self.ceiling == 1
 
-    def settle(self, repair: Repair) -> None:
-        """Bring a repair within what the file can hold, so that its mask tells the truth about the output."""
-        if self.bilevel:
-            repair.spare(np.array(True))
-        if self.blank is not None:
-            repair.spare((repair.given == self.blank).all(axis=-1, keepdims=True))
+    def set_blank(self, value: object) -> None:
+        """Anything but one number is ignored. It is rounded as the file's floats were."""
+        blank = np.ravel(np.array(value))
+        if blank.size == 1 and blank.dtype.kind in "uif":
+            self.blank = cast(blank, self.dtype) if self.dtype.kind == "f" else blank
+
+    @abstractmethod
+    def read_as_is(self, frames: slice) -> NDArray:
+        """These frames, with their blank values."""
+
+    def read(self, frames: slice) -> NDArray:
+        return self.without_blanks(self.read_as_is(frames))
+
+    def blanks_in(self, block: NDArray) -> NDArray[np.bool_]:
+        if self.blank is None:
+            return np.array(False)
+        return block == self.blank if self.blank.size == 1 else (block == self.blank).all(axis=-1, keepdims=True)
+
+    def without_blanks(self, block: NDArray) -> NDArray:
+        """Taken for values, blanks would make specks of the real ones among them."""
+        blanks = self.blanks_in(block)
+        return with_gaps(block, blanks) if blanks.any() else block
+
+    def settle(self, repair: Repair, block: NDArray) -> None:
+        """Bring the repair of `block` within what the file can hold, so that its mask tells the truth."""
+        if repair.given is not block:
+            repair.spare(self.blanks_in(block))
+            values = cast(repair.data[repair.mask], block.dtype)
+            repair.given, repair.data = block, block.copy()
+            repair.data[repair.mask] = values
         if self.ceiling is not None:
             np.minimum(repair.data, self.ceiling, out=repair.data, where=repair.mask)
         if self.palette is not None:

@@ -19,7 +19,7 @@ def read_mask(path: str | os.PathLike[str]) -> NDArray:
     sources = open_image(path).sources
     if len({source.shape[1:] for source in sources}) != 1:
         raise InputError(f"{path} holds pictures of several sizes. Save the mask alone.")
-    frames = np.concatenate([source.read(slice(None))[..., : source.kind.channels] for source in sources])
+    frames = np.concatenate([source.read_as_is(slice(None))[..., : source.kind.channels] for source in sources])
     return frames[..., :1] if (frames == frames[..., :1]).all() else frames
 
 

@@ -21,7 +21,7 @@ class PictureSource(FileSource):
         super().__init__(file.path, layout, dtype, alpha)
         self.file = file
 
-    def read(self, frames: slice) -> NDArray:
+    def read_as_is(self, frames: slice) -> NDArray:
         with reading(self.path):
             values = self.file.decode()
             values = values if self.palette is None else self.palette.colours[values]

@@ -35,7 +35,7 @@ class SlabSource(FileSource):
     @abstractmethod
     def decode(self, frames: slice) -> NDArray: ...
 
-    def read(self, frames: slice) -> NDArray:
+    def read_as_is(self, frames: slice) -> NDArray:
         start, stop, _ = frames.indices(len(self))
         with reading(self.path):
             if self.depth == 1:

@@ -61,7 +61,10 @@ class TiffSource(StoredSource):
         super().__init__(file.path, layout, form.dtype, self._opened, form.alpha * as_stored)
         if form.dtype.kind == "u" and form.bits < 8 * form.dtype.itemsize and self.palette is None:
             self.ceiling = 2**form.bits - 1
-        self.blank = None if form.blank is None else np.array(form.blank)
+        if self.palette is None:
+            self.set_blank(form.blank)
+        elif form.blank is not None and form.blank in range(len(self.palette.colours)):
+            self.blank = self.palette.colours[int(form.blank)]
 
     @contextmanager
     def _opened(self) -> Iterator[Pages]:

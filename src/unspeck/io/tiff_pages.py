@@ -38,6 +38,15 @@ def list_pages(tiff: tifffile.TiffFile) -> list[TiffPage]:
     return pages
 
 
+def no_data(page: TiffPage) -> float | None:
+    """tifffile's own reading gives 0 for the lowest float32, which is the usual choice."""
+    try:
+        value = float(page.tags.valueof(NO_DATA).replace(",", "."))
+    except (AttributeError, ValueError):
+        return None
+    return value if np.isfinite(value) else None
+
+
 class Form(NamedTuple):
     """What pages must share to make one stack."""
 
@@ -62,9 +71,8 @@ class Form(NamedTuple):
         indexed = page.photometric == PHOTOMETRIC.PALETTE and page.dtype == np.uint8 and page.axes == "YX"
         if indexed and not intensities and (table := page.colormap) is not None:
             colours = (table >> 8 if table.max() > 255 else table).T[: 2**page.bitspersample].astype(np.uint8).tobytes()
-        blank = page.nodata if NO_DATA in page.tags and not np.isnan(page.nodata) else None
         preview = page.is_reduced or page.is_mask
-        return cls(page.shape, page.axes, page.dtype, page.bitspersample, extras, colours, blank, preview)
+        return cls(page.shape, page.axes, page.dtype, page.bitspersample, extras, colours, no_data(page), preview)
 
     @property
     def palette(self) -> Palette | None:

@@ -1,14 +1,16 @@
 """Zarr, versions 2 and 3, in a local folder."""
 
+import base64
 import os
 import shutil
 import warnings
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import zarr
 from zarr.storage import LocalStore
 
@@ -56,6 +58,17 @@ def multiscale_names(attributes: Any) -> list[list[str]]:
     return [[axis["name"] if isinstance(axis, dict) else axis for axis in scale.get("axes", [])] for scale in scales]
 
 
+def attributes_of(array: zarr.Array) -> dict[str, Any]:
+    """xarray keeps `_FillValue` as the array's own in version 2, and a float one as text in version 3."""
+    attributes: dict[str, Any] = dict(array.attrs)
+    if "_ARRAY_DIMENSIONS" in attributes and array.fill_value:  # other writers leave it at 0
+        attributes.setdefault("_FillValue", array.fill_value)
+    if isinstance(text := attributes.get("_FillValue"), str):
+        with suppress(ValueError):
+            attributes["_FillValue"] = np.frombuffer(base64.b64decode(text), "<f8")
+    return attributes
+
+
 class ZarrFile(ImageFile):
     format = "zarr"
     sources: list[ChunkedSource]
@@ -77,8 +90,8 @@ class ZarrFile(ImageFile):
         names = [facts.get("dimension_names") or ()]
         if part.name != "/":
             names += multiscale_names(open_node(self.path, part.name.rpartition("/")[0]).attrs)
-        opener, chunks = partial(nullcontext, array), array.shards or array.chunks
-        return ChunkedSource(self.path, part, opener, axes=axes, chunks=chunks, attributes=array.attrs, names=names)
+        opener, chunks, attributes = partial(nullcontext, array), array.shards or array.chunks, attributes_of(array)
+        return ChunkedSource(self.path, part, opener, axes=axes, chunks=chunks, attributes=attributes, names=names)
 
     def write(self, target: Path, frames: Frames) -> None:
         for file in contents(self.path):

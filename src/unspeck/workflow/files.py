@@ -16,7 +16,6 @@ from unspeck.estimators.cleaner import Cleaner
 from unspeck.estimators.model import Model
 from unspeck.io.discovery import Collection, find_images, split_parts
 from unspeck.io.formats import is_store
-from unspeck.io.image_file import FileSource
 from unspeck.io.masks import read_defects
 from unspeck.workflow.arrays import chosen_cleaner, configured
 from unspeck.workflow.destinations import check_targets, identity, place_masks, place_outputs
@@ -112,19 +111,29 @@ def set_aside(found: Collection, masks: list[Path]) -> Collection:
 
 def choose_models(found: Collection, cleaner: Cleaner, summary: Summary) -> None:
     """A model for each kind of picture. Files that are left without one join the failures."""
-    kinds: dict[Kind, list[FileSource]] = defaultdict(list)
-    for file in found.files:
-        for source in file.sources:
-            kinds[source.kind].append(source)
+    kinds: dict[Kind, list[Source]] = defaultdict(list)
+    for source in found.stacks:
+        kinds[source.kind].append(source)
+    fitted = cleaner.__sklearn_is_fitted__()
     for kind, sources in kinds.items():
-        telling: list[Source] = [source for source in sources if not source.bilevel] or [*sources]
         try:
-            fitted = cleaner.__sklearn_is_fitted__()
-            model = cleaner if fitted else configured(cleaner, {}).fit_sources(telling, found.note_failure)
-            model.check_sources(telling)
-            summary.models[kind] = model
-            if fitted and (warning := model.warn_if_unfamiliar(telling)):
-                summary.warnings.append(warning)
+            model = cleaner if fitted else configured(cleaner, {}).fit_sources(sources, found.note_failure)
         except InputError as error:
             for source in sources:
-                found.failures.setdefault(Path(source.name), str(error).replace(telling[0].name, source.name, 1))
+                # What was said of the first holds for those that are like it.
+                named = source if source.shape == sources[0].shape else sources[0]
+                found.failures.setdefault(Path(source.name), str(error).replace(sources[0].name, named.name, 1))
+            continue
+        if served := [source for source in sources if serves(model, source, found)]:
+            summary.models[kind] = model
+            if fitted and (warning := model.warn_if_unfamiliar(served)):
+                summary.warnings.append(warning)
+
+
+def serves(model: Cleaner, source: Source, found: Collection) -> bool:
+    try:
+        model.check_sources([source])
+    except InputError as error:
+        found.note_failure(source, error)
+        return False
+    return True

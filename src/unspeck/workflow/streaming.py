@@ -1,7 +1,7 @@
 """The stream of blocks from readers, through a model, to writers."""
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unspeck.data.errors import InputError
-from unspeck.data.repair import Repair, repair_stream
+from unspeck.data.repair import Beyond, Repair, repair_stream
+from unspeck.data.source import Kind
 from unspeck.io.atomic import new_path
 from unspeck.io.image_file import FileSource, ImageFile
 from unspeck.workflow.findings import FileResult, Summary
@@ -22,6 +23,7 @@ class Piece(NamedTuple):
     file: ImageFile
     source: FileSource
     first: int  # the number of its first frame in the file
+    block: NDArray  # as the file has it
     defects: NDArray[np.uint8] | None = None
 
 
@@ -32,23 +34,32 @@ def read_files(files: list[ImageFile], failures: dict[Path, str]) -> Iterator[tu
         try:
             for source in file.sources:
                 for frames in source.blocks():
-                    yield Piece(file, source, first + frames.start), source.read(frames)
+                    block = source.read_as_is(frames)
+                    yield Piece(file, source, first + frames.start, block), source.without_blanks(block)
                 first += len(source)
         except InputError as error:
             failures[file.path] = str(error)
+
+
+def sort_of(source: FileSource) -> tuple[Kind, bool]:
+    return source.kind, source.bilevel
+
+
+def leave_alone(blocks: Sequence[NDArray], _beyond: Beyond) -> list[Repair]:
+    return [Repair(block, block.copy(), np.zeros(block.shape, bool), np.zeros(block.shape, "f4")) for block in blocks]
 
 
 def repair_files(
     files: list[ImageFile], summary: Summary, protection: Protection | None, advance: Callable[[int], object]
 ) -> Iterator[tuple[Piece, Repair]]:
     # Like kinds side by side can share a batch.
-    blocks = read_files(sorted(files, key=lambda file: file.sources[0].kind), summary.failures)
-    for kind, alike in groupby(blocks, key=lambda pair: pair[0].source.kind):
-        for piece, repair in repair_stream(summary.models[kind].repair, alike):
+    blocks = read_files(sorted(files, key=lambda file: sort_of(file.sources[0])), summary.failures)
+    for (kind, bilevel), alike in groupby(blocks, key=lambda pair: sort_of(pair[0].source)):
+        for piece, repair in repair_stream(leave_alone if bilevel else summary.models[kind].repair, alike):
             if protection:
                 repair.spare(protection.over(piece.first, repair.mask.shape))
-            piece.source.settle(repair)
-            defects = summary.models[kind].defects_for(repair.mask.shape[1:3])
+            piece.source.settle(repair, piece.block)
+            defects = None if bilevel else summary.models[kind].defects_for(repair.mask.shape[1:3])
             yield piece._replace(defects=defects), repair
             advance(len(repair.data))
 

@@ -11,7 +11,7 @@ from unspeck.data.axes import axes_from_names, checked_axes
 from unspeck.data.errors import InputError
 from unspeck.data.repair import Repair
 from unspeck.data.scaling import cast
-from unspeck.data.source import ArraySource
+from unspeck.data.source import ArraySource, with_gaps
 from unspeck.estimators.inputs import as_array
 from unspeck.io.parts import Part, choose_parts
 
@@ -49,8 +49,8 @@ def as_source(item: Any, name: str, axes: str | None, channel_axis: int | None, 
     source = (
         ArraySource.named(array, axes, alpha, name) if axes else ArraySource.guess(array, channel_axis, alpha, name)
     )
-    if masked:  # it keeps its kind, but reads as floats in which masked values are missing
-        source.array = np.where(np.ma.getmaskarray(item), np.nan, array.astype(np.result_type(array.dtype, np.float32)))
+    if masked:
+        source.array = with_gaps(array, np.ma.getmaskarray(item))
     return source
 
 
