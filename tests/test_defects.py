@@ -146,3 +146,13 @@ def test_a_mosaic_splits_into_its_colours_and_back(size):
         colour = frames[:, row::2, column::2, 0]
         np.testing.assert_array_equal(planes[:, : colour.shape[1], : colour.shape[2], plane], colour)
     np.testing.assert_array_equal(to_mosaic(planes, size), frames)
+
+
+def test_a_map_is_made_from_any_axes_and_names_the_files_that_it_lacks(tmp_path, caplog):
+    darks, hot = np.stack([sky(seed) for seed in range(6)]).reshape(3, 2, 96, 96), np.zeros((96, 96, 2), bool)
+    darks[:, 1, 30, 40], hot[30, 40, 1] = 5000, True
+    np.save(tmp_path / "darks.npy", darks)
+    (tmp_path / "cut.npy").write_bytes(b"short")
+    for given in (darks, tmp_path):
+        np.testing.assert_array_equal(unspeck.find_defects(given, dark=True, axes="TCYX") == 255, hot)
+    assert "cut.npy" in caplog.text

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
+import torch
+import xarray
 from click.testing import CliRunner
 from PIL import Image
 from scipy import ndimage
@@ -259,3 +261,47 @@ def test_a_road_splits_into_background_and_cars():
     found = unspeck.RobustPCA().fit(frames).detect(frames)[marks != 170]
     cars = marks[marks != 170] == 255
     assert 2 * np.sum(found & cars) / (found.sum() + cars.sum()) > 0.8
+
+
+def test_masks_may_be_tensors_or_have_named_axes(grey, grey_model):
+    dirty, mask = grey[1][..., :96], np.tri(96, k=-20, dtype=bool)
+    expected = np.where(mask, dirty, grey_model.transform(dirty))
+    named = xarray.DataArray(dirty, dims=("t", "y", "x"))
+    for protect in (xarray.DataArray(mask.T, dims=("x", "y")), torch.tensor(1.0 * mask, requires_grad=True)):
+        np.testing.assert_array_equal(unspeck.clean_images(named, model=grey_model, protect=protect).data, expected)
+    defects = torch.eye(96, requires_grad=True)
+    assert unspeck.clean_images(dirty, model=grey_model, defects=defects).mask[:, np.eye(96, dtype=bool)].all()
+
+
+def test_no_mark_in_a_mask_file_is_lost_with_its_alpha(grey, grey_model, folder, tmp_path):
+    marks, source = np.tri(96, 120, dtype=np.uint8) * 255, folder / "a.png"
+    Image.fromarray(np.dstack([0 * marks] * 3 + [marks])).save(tmp_path / "black.png")
+    with pytest.raises(unspeck.InputError, match="white marks on black"):
+        unspeck.clean_files(source, tmp_path / "o.png", grey_model, protect=tmp_path / "black.png")
+    Image.fromarray(np.dstack([marks] * 4)).save(tmp_path / "white.png")
+    np.save(tmp_path / "second.npy", np.dstack([0 * marks, marks]))
+    for name in ("white.png", "second.npy"):
+        unspeck.clean_files(source, tmp_path / "o.png", grey_model, protect=tmp_path / name, overwrite=True)
+        expected = np.where(marks, grey[1][0], grey_model.transform(grey[1][:1])[0])
+        np.testing.assert_array_equal(Image.open(tmp_path / "o.png"), expected)
+
+
+def test_check_takes_no_map_or_bilevel_picture_for_data_and_says_what_it_cannot_try(grey, folder, model_file):
+    Image.fromarray(np.eye(96, 120, dtype=np.uint8)).save(folder / "b-map.png")
+    Image.fromarray(np.eye(96, 120, dtype=bool)).save(folder / "b-bits.png")
+    found = json.loads(run("check", folder, "--model", model_file, "--defects", folder / "b-map.png", "--json").stdout)
+    assert found["trials"]["1-channel uint8"]["values"] == grey[1].size
+    assert "one bit a value" in run("check", folder / "b-bits.png").output
+    assert "cannot clean new data" in run("check", folder, "--method", "nrpca").output
+
+
+def test_check_gives_a_mosaic_a_median_of_each_colour(tmp_path):
+    colours = np.tile([[200, 900], [900, 3000]], (24, 24))
+    np.save(tmp_path / "raw.npy", np.random.default_rng(0).normal(colours, 3, (3, 48, 48)).astype(np.uint16))
+    found = json.loads(run("check", tmp_path / "raw.npy", "--bayer", "--set", "max_iter=5", "--json").stdout)
+    assert found["trials"]["1-channel uint16"]["outcomes"]["3 x 3 median"]["error"] < 100  # across colours, 1,000
+
+
+def test_occlusions_in_pictures_of_two_sizes_are_refused_with_advice_that_helps(grey):
+    with pytest.raises(unspeck.InputError, match=r"Occlusions.*one size"):
+        unspeck.clean_images([*grey[1], grey[1][0, :50]], occlusions=True)

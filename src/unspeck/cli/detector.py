@@ -33,6 +33,7 @@ def defects(
     from unspeck.io.masks import check_map_name, write_defects
     from unspeck.workflow.defects import defects_of, stacks_in
     from unspeck.workflow.destinations import check_targets
+    from unspeck.workflow.findings import counted
 
     found = find_images(source, axes)
     check_targets([output], found, overwrite)
@@ -40,7 +41,7 @@ def defects(
     mapped = defects_of(stacks_in(found), dark, bool(bayer), found.note_failure)
     write_defects(output, mapped, overwrite)
     always, at_times = count_defects(mapped)
-    line = f"Wrote {output}: {always:,} pixels are always bad, and {at_times:,} are at times."
+    line = f"Wrote {output}: {counted(always, 'pixel')} always bad, and {at_times:,} at times."
     finish([line], {"always": always, "at_times": at_times} | failures_of(found), as_json)
 
 
@@ -54,18 +55,22 @@ def defects(
 @options.as_json
 def check(source: Path, model_path: Path | None, axes: str | None, as_json: bool, **given: Any) -> None:
     """Plant known corruption in a copy of your data, and report recall, damage and error."""
+    from unspeck.estimators.cleaner import InductiveCleaner
     from unspeck.io.discovery import find_images
     from unspeck.workflow.arrays import chosen_cleaner
     from unspeck.workflow.check import run_trial
     from unspeck.workflow.defects import stacks_in
-    from unspeck.workflow.files import choose_models
+    from unspeck.workflow.files import choose_models, set_aside
     from unspeck.workflow.findings import Summary
 
     cleaner = chosen_cleaner(options.chosen_model(model_path, **given), {})
-    found, summary, lines, trials = find_images(source, axes), Summary(), [], {}
+    if not isinstance(cleaner, InductiveCleaner):
+        raise click.UsageError(f"{type(cleaner).__name__} cannot clean new data, as a trial needs. Try another method.")
+    found = set_aside(find_images(source, axes), [given["defects"]] if given["defects"] else [])
+    every, summary, lines, trials = stacks_in(found), Summary(), [], {}
     choose_models(found, cleaner, summary)
     for kind, model in summary.models.items():
-        if stacks := [stack for stack in stacks_in(found) if stack.kind == kind]:
+        if stacks := [stack for stack in every if stack.kind == kind and Path(stack.name) not in found.failures]:
             trial = run_trial(model, stacks, given["random_state"] or 0, found.note_failure)
             lines += [f"{kind} pictures", *trial.lines()]
             outcomes = {name: outcome._asdict() for name, outcome in trial.outcomes.items()}

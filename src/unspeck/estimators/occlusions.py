@@ -29,6 +29,8 @@ class Occlusions:
 
     @classmethod
     def learn(cls, sources: list[Source], planes: Frames, scaling: Scaling) -> Self:
+        if len({source.shape[1:3] for source in sources}) > 1:
+            raise InputError("Occlusions are found by comparing pictures of one size. Give each size on its own.")
         shape = common_size(sources)
         if np.prod(shape) > LARGEST_FRAME:
             raise InputError(f"Occlusions are sought in frames of up to {LARGEST_FRAME:,} values. Shrink or cut them.")

@@ -13,13 +13,22 @@ from unspeck.io.atomic import new_file
 from unspeck.io.discovery import open_image
 from unspeck.io.png import encode
 
+ARRAYS = ("NPY", "NPZ", "HDF5", "zarr")  # whose alpha is only a guess, so that every channel of a mask counts
+
 
 def read_mask(path: str | os.PathLike[str]) -> NDArray:
     """(frames, height, width, channels). A grey mask that a paint program saved in colour has one channel again."""
-    sources = open_image(path).sources
+    file = open_image(path)
+    sources = file.sources
     if len({source.shape[1:] for source in sources}) != 1:
         raise InputError(f"{path} holds pictures of several sizes. Save the mask alone.")
-    frames = np.concatenate([source.read_as_is(slice(None))[..., : source.kind.channels] for source in sources])
+    frames = np.concatenate([source.read_as_is(slice(None)) for source in sources])
+    if sources[0].alpha and file.format not in ARRAYS:
+        frames, shown = frames[..., : sources[0].kind.channels], frames[..., -1] != 0
+        if not shown.all() and (shown != frames.any(axis=-1)).any():
+            raise InputError(
+                f"{path} has transparent parts, so it is not clear what it marks. Save it as white marks on black."
+            )
     return frames[..., :1] if (frames == frames[..., :1]).all() else frames
 
 

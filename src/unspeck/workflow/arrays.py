@@ -4,12 +4,14 @@ import copy
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import torch
+
 from unspeck.data.errors import InputError
 from unspeck.data.repair import repair_arrays
 from unspeck.data.source import ArraySource
 from unspeck.estimators.cleaner import Cleaner
 from unspeck.estimators.encoder import Learner
-from unspeck.estimators.inputs import is_list_of_pictures
+from unspeck.estimators.inputs import as_array, is_list_of_pictures
 from unspeck.estimators.mixture import MixtureAutoencoder
 from unspeck.estimators.model import Model
 from unspeck.workflow.protection import masks_for
@@ -47,7 +49,8 @@ def configured(model: AnyModel, options: dict[str, Any]) -> AnyModel:
     known = chosen.get_params()
     if unknown := sorted(set(options) - set(known)):
         raise InputError(f"{type(chosen).__name__} has no option {unknown[0]!r}. Its options are: {', '.join(known)}.")
-    chosen.set_params(**options).check_options()
+    tensors = {name: as_array(value) for name, value in options.items() if isinstance(value, torch.Tensor)}
+    chosen.set_params(**options | tensors).check_options()
     return chosen
 
 
@@ -97,7 +100,7 @@ def clean_images(
     """
     cleaner, listed = chosen_cleaner(model, options), is_list_of_pictures(images)
     sources = array_sources(images, channel_axis, alpha, axes)
-    protected = [] if protect is None else masks_for(sources, protect, listed)
+    protected = [] if protect is None else masks_for(sources, named_pictures(images).values(), protect, listed)
     if cleaner.__sklearn_is_fitted__():
         cleaner.check_sources(sources)
         cleaner.warn_if_unfamiliar(list(sources))

@@ -1,6 +1,7 @@
 """A trial on users' own data: plant corruption like that which was found, and see how much of it goes."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from unspeck import metrics
 from unspeck.corruption import spots
 from unspeck.data.census import Corruption
 from unspeck.data.errors import InputError
+from unspeck.data.mosaic import to_mosaic, to_planes
 from unspeck.data.sampling import Frames, OnError
 from unspeck.data.scaling import cast
 from unspeck.data.source import Source
@@ -62,6 +64,13 @@ def plant_spots(truth: NDArray, noise: float, rng: np.random.Generator) -> NDArr
     return spots(truth, min(FEWEST_PLANTED / truth.size, 0.01), heights=(10 * noise, 100 * noise), random_state=rng)
 
 
+def by_colour(model: Cleaner, function: Callable[..., NDArray], frames: NDArray, *others: Any) -> NDArray:
+    """A mosaic's corruption was learnt plane by plane, and a median across its colours would be no fair rival."""
+    if not getattr(model, "bayer", False):
+        return function(frames, *others)
+    return to_mosaic(function(to_planes(frames), *others), frames.shape[1:3])
+
+
 def median_of(frames: NDArray, size: int) -> NDArray:
     return ndimage.median_filter(frames.astype(float), size, axes=(1, 2))
 
@@ -85,11 +94,14 @@ def run_trial(model: Cleaner, sources: list[Source], seed: int, on_error: OnErro
     """The truth is the cleaned data, so damage that the first cleaning did is not counted."""
     truth, rng = model.repair([trial_frames(sources, on_error)])[0].data, np.random.default_rng(seed)
     present = np.isfinite(truth)
+    if not present.any():
+        raise InputError(f"The frames in the middle of {sources[0].name} have no finite values. Give other frames.")
     truth = np.where(present, truth, np.median(truth[present]).astype(truth.dtype))
     if model.corruption_.rate >= LEAST_FOUND:
-        dirty, kind = plant_like(truth, model.corruption_, rng), f"like the {model.corruption_} that it found"
+        dirty = by_colour(model, plant_like, truth, model.corruption_, rng)
+        kind = f"like the {model.corruption_} that it found"
     else:
-        detail = truth - median_of(truth, 3)
+        detail = truth - by_colour(model, median_of, truth, 3)
         noise = deviation(detail[detail != 0]) or 1.0
         dirty, kind = plant_spots(truth, noise, rng), "bright spots, since it found next to no corruption"
     planted = (dirty != truth) & present
@@ -101,7 +113,7 @@ def run_trial(model: Cleaner, sources: list[Source], seed: int, on_error: OnErro
         error = metrics.rmse(output[present][None], truth[present][None])
         return Outcome(float(changed[planted].mean()), float(changed[present & ~planted].mean()), error)
 
-    medians = [median_of(dirty, size) for size in (3, 5)]
+    medians = [by_colour(model, median_of, dirty, size) for size in (3, 5)]
     bars = np.quantile(np.abs(dirty[planted] - truth[planted].astype(float)), 0.5) * np.geomspace(0.03, 2, 10)
     switched = (np.where(np.abs(dirty - median) > bar, median, dirty) for median in medians for bar in bars)
     outcomes = {

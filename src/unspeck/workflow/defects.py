@@ -1,5 +1,6 @@
 """Making a defect map from a collection, or from dark frames."""
 
+import logging
 import os
 from typing import Any
 
@@ -13,9 +14,15 @@ from unspeck.estimators.detector import FEWEST_FRAMES, LARGEST_FRAME, SMALLEST_S
 from unspeck.io.discovery import Collection, find_images
 from unspeck.workflow.arrays import array_sources
 
+logger = logging.getLogger(__name__)
+
 
 def stacks_in(found: Collection) -> list[Source]:
-    return [source for file in found.files for source in file.sources]
+    if not found.stacks:
+        raise InputError(
+            f"{found.root} has one bit a value, in which no speck can be told. Give grey or colour pictures."
+        )
+    return found.stacks
 
 
 def defects_of(sources: list[Source], dark: bool, bayer: bool, on_error: OnError | None) -> NDArray[np.uint8]:
@@ -31,7 +38,7 @@ def defects_of(sources: list[Source], dark: bool, bayer: bool, on_error: OnError
     return defects[..., 0] if defects.shape[2] == 1 else defects
 
 
-def find_defects(images: Any, *, dark: bool = False, bayer: bool = False) -> NDArray[np.uint8]:
+def find_defects(images: Any, *, dark: bool = False, bayer: bool = False, axes: str | None = None) -> NDArray[np.uint8]:
     """A map of one frame's shape: 255 where a pixel is always bad, 128 where it is at times, and else 0.
 
     Parameters
@@ -40,6 +47,15 @@ def find_defects(images: Any, *, dark: bool = False, bayer: bool = False) -> NDA
     dark : whether they are dark frames or flat fields, in which any speck is a defect. Then one is enough,
         though it takes three to leave passing hits out.
     bayer : whether they are raw colour mosaics.
+    axes : a letter for each axis, such as "TCYX".
+
+    A file that cannot be read is logged and left out.
     """
-    is_path = isinstance(images, str | os.PathLike)
-    return defects_of(stacks_in(find_images(images)) if is_path else list(array_sources(images)), dark, bayer, None)
+    if not isinstance(images, str | os.PathLike):
+        return defects_of(list(array_sources(images, axes=axes)), dark, bayer, None)
+    found = find_images(images, axes)
+    try:
+        return defects_of(stacks_in(found), dark, bayer, found.note_failure)
+    finally:
+        for reason in found.failures.values():
+            logger.warning("%s", reason)

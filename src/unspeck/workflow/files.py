@@ -3,6 +3,7 @@
 import logging
 import os
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -58,17 +59,16 @@ def clean_files(
     overwrite : whether existing results may be replaced. Inputs never are.
     options : any parameter of the model, such as `threshold` or `polarity`. `defects` may be a picture file.
     """
-    given = (protect, options.get("defects"))
-    guides = [split_parts(guide) for guide in given if isinstance(guide, str | os.PathLike)]
+    given = [mask for mask in (protect, options.get("defects")) if isinstance(mask, str | os.PathLike)]
     if isinstance(options.get("defects"), str | os.PathLike):
         options["defects"] = read_defects(options["defects"])
     cleaner = chosen_cleaner(model, options)
     protection = None if protect is None else Protection.of(protect)
-    found = set_aside(find_images(source, axes), [path for path, part in guides if part is None])
+    found = set_aside(find_images(source, axes), given)
     outputs = place_outputs(found, Path(output))
     mask_paths = place_masks(found, Path(masks)) if masks is not None else {}
     targets = [*outputs.values(), *mask_paths.values(), *([] if report is None else [Path(report)])]
-    check_targets(targets, replace(found, skipped=found.skipped + [path for path, _ in guides]), overwrite)
+    check_targets(targets, replace(found, skipped=found.skipped + [split_parts(mask)[0] for mask in given]), overwrite)
 
     if protection:
         protection.check(found.files)
@@ -100,9 +100,9 @@ def clean_files(
     return summary
 
 
-def set_aside(found: Collection, masks: list[Path]) -> Collection:
+def set_aside(found: Collection, masks: Sequence[PathLike]) -> Collection:
     """A mask may lie among the pictures, but is not one to clean."""
-    places = set(map(identity, masks))
+    places = {identity(path) for path, part in map(split_parts, masks) if part is None}
     found.files = [file for file in found.files if identity(file.path) not in places]
     if not found.files:
         raise InputError(f"{masks[0]} is the mask, and there is no other picture. Give the pictures to clean.")
