@@ -17,7 +17,7 @@ from unspeck.workflow.wrappers import is_xarray
 
 
 def as_mask(given: Any) -> NDArray[np.bool_]:
-    mask = np.asarray(given) if isinstance(given, str | os.PathLike) or np.ma.isMaskedArray(given) else as_array(given)
+    mask = as_array(given.data if np.ma.isMaskedArray(given) else given)
     if mask.dtype.kind not in "buif" or mask.ndim < 2:
         raise InputError("protect is not a mask. Give an array that is True, or not 0, where nothing may be touched.")
     return mask != 0
