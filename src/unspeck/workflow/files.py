@@ -3,6 +3,7 @@
 import logging
 import os
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -16,7 +17,6 @@ from unspeck.estimators.cleaner import Cleaner
 from unspeck.estimators.model import Model
 from unspeck.io.discovery import Collection, find_images, split_parts
 from unspeck.io.formats import is_store
-from unspeck.io.image_file import FileSource
 from unspeck.io.masks import read_defects
 from unspeck.workflow.arrays import chosen_cleaner, configured
 from unspeck.workflow.destinations import check_targets, identity, place_masks, place_outputs
@@ -59,17 +59,16 @@ def clean_files(
     overwrite : whether existing results may be replaced. Inputs never are.
     options : any parameter of the model, such as `threshold` or `polarity`. `defects` may be a picture file.
     """
-    given = (protect, options.get("defects"))
-    guides = [split_parts(guide) for guide in given if isinstance(guide, str | os.PathLike)]
+    given = [mask for mask in (protect, options.get("defects")) if isinstance(mask, str | os.PathLike)]
     if isinstance(options.get("defects"), str | os.PathLike):
         options["defects"] = read_defects(options["defects"])
     cleaner = chosen_cleaner(model, options)
     protection = None if protect is None else Protection.of(protect)
-    found = set_aside(find_images(source, axes), [path for path, part in guides if part is None])
+    found = set_aside(find_images(source, axes), given)
     outputs = place_outputs(found, Path(output))
     mask_paths = place_masks(found, Path(masks)) if masks is not None else {}
     targets = [*outputs.values(), *mask_paths.values(), *([] if report is None else [Path(report)])]
-    check_targets(targets, replace(found, skipped=found.skipped + [path for path, _ in guides]), overwrite)
+    check_targets(targets, replace(found, skipped=found.skipped + [split_parts(mask)[0] for mask in given]), overwrite)
 
     if protection:
         protection.check(found.files)
@@ -101,9 +100,9 @@ def clean_files(
     return summary
 
 
-def set_aside(found: Collection, masks: list[Path]) -> Collection:
+def set_aside(found: Collection, masks: Sequence[PathLike]) -> Collection:
     """A mask may lie among the pictures, but is not one to clean."""
-    places = set(map(identity, masks))
+    places = {identity(path) for path, part in map(split_parts, masks) if part is None}
     found.files = [file for file in found.files if identity(file.path) not in places]
     if not found.files:
         raise InputError(f"{masks[0]} is the mask, and there is no other picture. Give the pictures to clean.")
@@ -112,19 +111,29 @@ def set_aside(found: Collection, masks: list[Path]) -> Collection:
 
 def choose_models(found: Collection, cleaner: Cleaner, summary: Summary) -> None:
     """A model for each kind of picture. Files that are left without one join the failures."""
-    kinds: dict[Kind, list[FileSource]] = defaultdict(list)
-    for file in found.files:
-        for source in file.sources:
-            kinds[source.kind].append(source)
+    kinds: dict[Kind, list[Source]] = defaultdict(list)
+    for source in found.stacks:
+        kinds[source.kind].append(source)
+    fitted = cleaner.__sklearn_is_fitted__()
     for kind, sources in kinds.items():
-        telling: list[Source] = [source for source in sources if not source.bilevel] or [*sources]
         try:
-            fitted = cleaner.__sklearn_is_fitted__()
-            model = cleaner if fitted else configured(cleaner, {}).fit_sources(telling, found.note_failure)
-            model.check_sources(telling)
-            summary.models[kind] = model
-            if fitted and (warning := model.warn_if_unfamiliar(telling)):
-                summary.warnings.append(warning)
+            model = cleaner if fitted else configured(cleaner, {}).fit_sources(sources, found.note_failure)
         except InputError as error:
             for source in sources:
-                found.failures.setdefault(Path(source.name), str(error).replace(telling[0].name, source.name, 1))
+                # What was said of the first holds for those that are like it.
+                named = source if source.shape == sources[0].shape else sources[0]
+                found.failures.setdefault(Path(source.name), str(error).replace(sources[0].name, named.name, 1))
+            continue
+        if served := [source for source in sources if serves(model, source, found)]:
+            summary.models[kind] = model
+            if fitted and (warning := model.warn_if_unfamiliar(served)):
+                summary.warnings.append(warning)
+
+
+def serves(model: Cleaner, source: Source, found: Collection) -> bool:
+    try:
+        model.check_sources([source])
+    except InputError as error:
+        found.note_failure(source, error)
+        return False
+    return True
