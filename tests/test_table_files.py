@@ -16,6 +16,7 @@ from pyarrow import parquet
 
 from unspeck import InputError, OutputError, clean_table, clean_table_file
 from unspeck.data import table as table_module
+from unspeck.io import formats
 from unspeck.io.tables import delimited, opening, workbook
 from unspeck.io.tables.notation import parse, parse_column, spell
 
@@ -245,7 +246,7 @@ def test_inputs_and_earlier_results_are_safe(tmp_path):
 
 
 def test_a_missing_extra_gives_the_command(tmp_path, monkeypatch):
-    monkeypatch.setattr(opening, "find_spec", lambda name: None)
+    monkeypatch.setattr(formats, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"pip install 'unspeck\[tables\]'"):
         cleaned(tmp_path, b"x", "in.parquet")
 
@@ -307,3 +308,9 @@ def test_parquet_keeps_its_schema_nulls_and_compression(repaired, tmp_path):
     assert file.read().equals(as_arrow(repaired))
     assert file.schema_arrow.metadata == as_arrow(repaired).schema.metadata
     assert file.metadata.row_group(0).column(0).compression == "ZSTD"
+
+
+def test_a_folder_is_told_from_a_file(tmp_path):
+    (tmp_path / "parts.parquet").mkdir()
+    with pytest.raises(InputError, match="one at a time"):
+        clean_table_file(tmp_path / "parts.parquet", tmp_path / "out")

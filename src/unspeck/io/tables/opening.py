@@ -1,22 +1,23 @@
 """Which files are tables, and opening one."""
 
-from importlib import import_module
-from importlib.util import find_spec
+import os
 from pathlib import Path
 from typing import Any
 
 from unspeck.data.errors import InputError
+from unspeck.io.formats import Format
 from unspeck.io.image_file import reading
 from unspeck.io.tables.table_file import Dialect, TableFile
 
-TEXT = ("delimited", "DelimitedFile", None, ("delimiter", "decimal", "encoding", "header_row"))
-WORKBOOK = ("workbook", "WorkbookFile", "openpyxl", ("decimal", "header_row", "sheet"))
-PARQUET = ("parquet", "ParquetFile", "pyarrow", ())
-FORMATS = {
-    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), TEXT),
-    **dict.fromkeys((".xlsx", ".xlsm"), WORKBOOK),
-    **dict.fromkeys((".parquet", ".pq"), PARQUET),
+TEXT = Format("tables.delimited", "DelimitedFile", (".csv", ".tsv", ".tab", ".txt"))
+WORKBOOK = Format("tables.workbook", "WorkbookFile", (".xlsx", ".xlsm"), extra=("tables", "openpyxl"))
+PARQUET = Format("tables.parquet", "ParquetFile", (".parquet", ".pq"), extra=("tables", "pyarrow"))
+CHOICES = {
+    TEXT: ("delimiter", "decimal", "encoding", "header_row"),
+    WORKBOOK: ("decimal", "header_row", "sheet"),
+    PARQUET: (),
 }
+FORMATS = {ending: format for format in CHOICES for ending in format.endings}
 UNREAD = (".xls", ".xlsb", ".ods", ".numbers")
 
 
@@ -28,14 +29,14 @@ def is_table(path: Path) -> bool:
 
 def open_table(path: Path, **said: Any) -> TableFile:
     """Read a table's first rows. `said` is any part of a `Dialect`."""
-    if path.suffix.lower() not in FORMATS:
+    if os.path.isdir(path):
+        raise InputError(f"{path} is a folder. Tables are cleaned one at a time: give one of its files.")
+    if (format := FORMATS.get(path.suffix.lower())) is None:
         raise InputError(f"{path} is not a CSV, TSV, xlsx or Parquet file. Unpack it, or save it as one of those.")
-    module, reader, library, understood = FORMATS[path.suffix.lower()]
-    if stray := [name for name, value in said.items() if value is not None and name not in understood]:
+    if stray := [name for name, value in said.items() if value is not None and name not in CHOICES[format]]:
         raise InputError(f"{path} is a {path.suffix} file, which has no {stray[0].replace('_', ' ')} to choose.")
-    if library and find_spec(library) is None:
-        raise InputError(f"{path} needs {library}. Install it with: pip install 'unspeck[tables]'")
+    reader: Any = format.load(path)
     with reading(path):
         if not path.stat().st_size or not path.is_file():
             raise InputError(f"{path} is empty, or not a regular file. Save the table to disk first.")
-        return getattr(import_module(f"unspeck.io.tables.{module}"), reader)(path, Dialect(**said))
+        return reader(path, Dialect(**said))
