@@ -7,15 +7,13 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 
-import charset_normalizer
-
 from unspeck.data.errors import InputError
 from unspeck.io.discovery import format_of
 from unspeck.io.image_file import reading
+from unspeck.io.tables.text import decoded
 
 MAX_BYTES = 2**28
 MAX_COLUMNS = 256
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # among all others, a short UTF-8 file is often mistaken
 HEADINGS = ("label", "labels", "class", "view")
 DELIMITERS = ",;\t "
 UNKNOWN = ("", "-1")
@@ -43,15 +41,13 @@ def read_columns(path: Path, known: set[str]) -> list[tuple[str, ...]]:
     with reading(path):
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is over the limit of {MAX_BYTES:,} bytes. Give a table of names and labels.")
-        decoded = charset_normalizer.from_path(path, cp_isolation=ENCODINGS, threshold=1).best()
-        if decoded is None:
-            raise InputError(f"{path} is not text. Save the labels as CSV, in UTF-8.")
+        text = str(decoded(path.read_bytes(), path, "Save the labels as CSV, in UTF-8."))
 
         def matches(column: tuple[str, ...]) -> int:
             return sum(plain(cell) in known for cell in column)
 
         def split(delimiter: str) -> list[tuple[str, ...]]:
-            rows = csv.reader(io.StringIO(str(decoded), newline=None), delimiter=delimiter, skipinitialspace=True)
+            rows = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
             cells = ([cell.strip() for cell in row[:MAX_COLUMNS]] for row in rows)
             columns = filter(any, zip_longest(*filter(any, cells), fillvalue=""))
             return sorted(columns, key=matches, reverse=True)

@@ -8,15 +8,13 @@ from itertools import islice, takewhile
 from pathlib import Path
 from typing import BinaryIO
 
-import charset_normalizer
-
 from unspeck.data.errors import InputError
 from unspeck.data.table import Block, Edits
 from unspeck.io.tables.grid import GridFile, Record, head_of, usual_width
 from unspeck.io.tables.notation import decimal_votes, is_number, spell
 from unspeck.io.tables.table_file import Dialect
+from unspeck.io.tables.text import decoded
 
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "latin_1"]
 DELIMITERS = ",;\t|"
 WORDS = {"tab": "\t", "\\t": "\t", "space": " "}
 BOM = "\ufeff"
@@ -31,10 +29,7 @@ def encoding_of(path: Path, given: str | None) -> str:
     if given is None:
         if len(start) == SNIFFED_BYTES:  # do not end within a character
             start = start[: next((end for end in range(len(start), 0, -2) if start[end - 1] < 128), None)]
-        match = charset_normalizer.from_bytes(start, cp_isolation=ENCODINGS, threshold=1).best()
-        if match is None or str(match).count("\0") > len(start) / 500:
-            raise InputError(f"{path} is not text. If it is a workbook, end its name in .xlsx, or save it as CSV.")
-        given = match.encoding
+        given = decoded(start, path, "Name its --encoding, or if it is a workbook, end its name in .xlsx.").encoding
     try:
         "".encode(name := codecs.lookup(given).name)
     except LookupError as error:
