@@ -1,5 +1,6 @@
 """The report, in a real browser."""
 
+import csv
 import io
 import shutil
 
@@ -8,7 +9,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-from unspeck import clean_files
+from unspeck import clean_files, clean_table_file
 
 BROWSER = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 MARKUP = '<img src=x onerror="document.title=1"> & {{ 7*7 }}'
@@ -61,3 +62,26 @@ def test_the_report_copes_with_flat_missing_and_tiny_frames(page, tmp_path):
     page.goto((tmp_path / "report.html").as_uri())
     assert "replaced 0 of 20,005" in page.inner_text("#summary")
     assert page.evaluate("[...document.images].filter(image => image.naturalWidth > 0).length") == 3 * 3 + 2
+
+
+def test_the_table_report_shows_bad_cells_and_unusual_rows(page, tmp_path):
+    rng = np.random.default_rng(0)
+    X = (50 + 5 * rng.normal(size=(100, 1)) + rng.normal(size=(100, 4))).round(2)
+    X[7, 1], X[20] = 500, (900, -900, 700, -700)
+    with (source := tmp_path / f"{MARKUP}.csv").open("w", newline="") as stream:
+        csv.writer(stream).writerows([["a", MARKUP, "c", "d"], *X.tolist()])
+    clean_table_file(source, tmp_path / "out.csv", report=(report := tmp_path / "report.html"))
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(report.as_uri())
+
+    assert requests == [report.as_uri()]
+    assert page.title() == f"unspeck: {source.name}"
+    assert page.locator("img").count() == 0
+    row, column, found, suggested, _ = page.locator("#changes tbody tr:first-child td").all_inner_texts()
+    assert (row, column, found) == ("9", MARKUP, "500")
+    assert float(suggested) == np.loadtxt(tmp_path / "out.csv", delimiter=",", skiprows=1)[7, 1]
+    assert page.locator("#unusual td").first.inner_text() == "22"
+
+    page.set_viewport_size({"width": 380, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380

@@ -103,7 +103,9 @@ def report_page(summary: TableSummary) -> bytes:
     environment = Environment(loader=PackageLoader("unspeck.workflow"), autoescape=True, undefined=StrictUndefined)
     environment.filters["plain"] = plain
     worst = sorted(np.flatnonzero(summary.edited), key=lambda place: -summary.edited[place])
-    page = environment.get_template("table.html").render(summary=summary, labels=summary.table.labels, worst=worst)
+    page = environment.get_template("table.html").render(
+        title=summary.table.path.name, summary=summary, labels=summary.table.labels, worst=worst
+    )
     return page.encode(errors="replace")
 
 
