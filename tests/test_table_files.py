@@ -315,3 +315,20 @@ def test_a_folder_is_told_from_a_file(tmp_path):
     (tmp_path / "parts.parquet").mkdir()
     with pytest.raises(InputError, match="one at a time"):
         clean_table_file(tmp_path / "parts.parquet", tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("top", "names"),
+    [
+        ("town,a,b,c\n" + "x,<0.5,7,3\n" * 3, "town a b c"),
+        ("town,a,b,c\n-,cm,cm,kg\ntext,real,real,real\n", "town a b c"),
+        ("town,2019,2020,2022\n", "town 2019 2020 2022"),
+        ("town,10,20,30\n", "town 10 20 30"),
+        ("#,town,a,b,c\n", "town a b c"),
+    ],
+)
+@pytest.mark.parametrize("delimiter", ", ")
+def test_the_names_are_found_above_rows_that_rise(top, names, delimiter, tmp_path):
+    text = top + "".join(f"x,{row},{row + 1},{row + 5}\n" for row in range(30))
+    (tmp_path / "in.txt").write_text(text.replace(",", delimiter))
+    assert opening.open_table(tmp_path / "in.txt").names == names.split()

@@ -18,6 +18,7 @@ from unspeck.io.tables.table_file import Dialect, TableFile
 
 HEAD_CELLS = 50_000
 HEAD_ROWS = 30
+YEARS = np.arange(1800, 2200)
 TOTAL = re.compile(r"\s*((grand |sub-?)?totals?|sum|summe|gesamt|mean|average)\s*:?\s*", re.IGNORECASE)
 DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T].*)?")
 PADDED = re.compile(r"0\d+")
@@ -51,11 +52,16 @@ def usual_width(head: list[Record]) -> int:
     return Counter(len(record.cells) for record in head).most_common(1)[0][0] if head else 0
 
 
-def trend(cells: list[str]) -> bool:
-    """Whether the numbers only rise or only fall, as wavelengths and years do."""
+def order(cells: list[str]) -> int:
+    """1 if the numbers only rise or only fall, as wavelengths do, and 2 if they are years or take even steps."""
     values = parse_column([cell.replace(",", ".") for cell in cells], ".")
     values = values[np.isfinite(values)]
-    return len(values) > 2 and abs(np.sign(np.diff(values)).sum()) == len(values) - 1
+    steps = np.diff(values)
+    if not len(steps) or abs(np.sign(steps).sum()) < len(steps):
+        return 0
+    if np.isin(values, YEARS).all():
+        return 2
+    return 0 if len(steps) < 2 else 1 + np.allclose(steps, steps[0], atol=0)
 
 
 def find_header(head: list[Record], width: int) -> Record | None:
@@ -72,11 +78,18 @@ def find_header(head: list[Record], width: int) -> Record | None:
     first = next((record for record in body if is_data(record.cells)), body[min(1, len(body) - 1)])
     above = [record for record in head if record.number < first.number and len(record.cells) >= width - 1]
     above = [record for record in above if filled(record.cells) > usual / 2]
-    # Of rows that are equally full, the names are close to the data, and above any units.
-    if above:
-        return max(above, key=lambda record: (filled(record.cells[:width]), record.number >= first.number - 2))
     later = [record.cells for record in body if record.number > first.number][:5]
-    return first if trend(first.cells) and not any(map(trend, later)) else None
+
+    def stands_out(cells: list[str]) -> bool:
+        return order(cells) > max(map(order, later), default=0)
+
+    def merit(record: Record) -> tuple[int, ...]:
+        """Names are no row of data with a remark in it. They repeat less than units, and lie just above them."""
+        cells = record.cells[:width]
+        worded = 2 * sum(is_number(cells[place]) for place in numeric if place < len(cells)) < len(numeric)
+        return worded or stands_out(cells), filled(cells), len(set(cells)), record.number >= first.number - 2
+
+    return max(above, key=merit, default=first if stands_out(first.cells) else None)
 
 
 class GridFile(TableFile):
@@ -94,6 +107,8 @@ class GridFile(TableFile):
         names = None
         if header:
             names = [cell.strip() for cell in header.cells]
+            if names[0] == "#" and len(names) > width:  # as NumPy writes it
+                del names[0]
             # R heads every column but the first, which holds the rows' names.
             unnamed_first = len(names) == width - 1 and any(cells[-1].strip() for cells in body)
             names = ([""] * unnamed_first + names + [""] * width)[:width]
