@@ -332,3 +332,10 @@ def test_the_names_are_found_above_rows_that_rise(top, names, delimiter, tmp_pat
     text = top + "".join(f"x,{row},{row + 1},{row + 5}\n" for row in range(30))
     (tmp_path / "in.txt").write_text(text.replace(",", delimiter))
     assert opening.open_table(tmp_path / "in.txt").names == names.split()
+
+
+@pytest.mark.parametrize("last", ["Total sales,,170,7000,170,8000", "North total,,170,7000,170,8000", ",,,7000,,"])
+def test_a_sum_under_the_table_is_kept(last, repaired, tmp_path):
+    summary, output = cleaned(tmp_path, spelt(sample(), after=last))
+    assert output == spelt(repaired, after=last)
+    assert "The first is row 102" in summary.notes[0]

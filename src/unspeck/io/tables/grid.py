@@ -19,7 +19,11 @@ from unspeck.io.tables.table_file import Dialect, TableFile
 HEAD_CELLS = 50_000
 HEAD_ROWS = 30
 YEARS = np.arange(1800, 2200)
-TOTAL = re.compile(r"\s*((grand |sub-?)?totals?|sum|summe|gesamt|mean|average)\s*:?\s*", re.IGNORECASE)
+TOTAL = re.compile(
+    r"(.*\W)?(sub)?totals?\W*|\s*(total|sum)\W.*"
+    r"|\s*(sum|summe|gesamt|mean|average|avg|median|count|m(in|ax)(imum)?|sd|std|std?\W*dev)\W*",
+    re.IGNORECASE,
+)
 DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T].*)?")
 PADDED = re.compile(r"0\d+")
 
@@ -104,6 +108,7 @@ class GridFile(TableFile):
         self.header_row = header.number if header else 0
         self.heading = header.cells if header else []
         body = [record.cells for record in head if record.number > self.header_row and len(record.cells) == width]
+        self.fewest = min(3, np.median([filled(cells) for cells in body] or 0) / 2)
         names = None
         if header:
             names = [cell.strip() for cell in header.cells]
@@ -152,8 +157,10 @@ class GridFile(TableFile):
             return False
         if len(cells) != self.width and (len(cells) < self.width or filled(cells[self.width :])):
             reason = f"do not have {self.width} cells"  # its cells may have shifted, so none can be judged
-        elif TOTAL.fullmatch(next(filter(None, cells))):
+        elif TOTAL.fullmatch(next(filter(None, cells))[:100]):
             reason = "are totals"
+        elif len(cells) - cells.count("") < self.fewest:
+            reason = "are nearly empty"  # such as a sum under one column
         else:
             return True
         if filled(cells):
