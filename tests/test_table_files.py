@@ -205,6 +205,7 @@ def test_any_number_survives_spelling():
         (b"a,b\n1,2\n", "in.csv", {}, "fewer than 20 numbers"),
         (bytes(range(256)) * 9, "in.csv", {}, "is not text"),
         ("šťáva,b\n1,2\n".encode("cp1250"), "in.csv", {}, "Name its --encoding"),
+        (b"a\tb\n" + b"1.005\t5\n961\t6\n" * 15, "in.tsv", {}, "1.005 could have decimals or thousands"),
         (b"a;b\n" + b"1,234;5\n" * 30, "in.csv", {}, "1,234 could have decimals or thousands"),
         (b'a,b\n1,2\n3,"x\n4,5\n', "in.csv", {}, "row 3.*stray quotation mark"),
         (b"1," * 40_000, "in.csv", {}, "over the limit of 32,768"),

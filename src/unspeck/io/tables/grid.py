@@ -25,6 +25,7 @@ TOTAL = re.compile(
     re.IGNORECASE,
 )
 DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T].*)?")
+HUNDREDS = re.compile(r"-?[1-9]\d\d")
 PADDED = re.compile(r"0\d+")
 
 
@@ -134,12 +135,17 @@ class GridFile(TableFile):
 
     def find_mark(self, body: list[list[str]], point_is_likely: bool) -> str:
         points, commas, doubtful = decimal_votes(self.mark_evidence(body))
-        if doubtful and points == commas and not (point_is_likely and "." in doubtful):
+        if not doubtful or points != commas:
+            return "," if commas > points else "."
+        # 961 above 1.005 is how thousands look, and a wrong guess would then spoil sound cells.
+        columns = zip(*body, strict=True)
+        mixed = (any(map(HUNDREDS.fullmatch, cells)) and decimal_votes(cells)[2] for cells in columns)
+        if not point_is_likely or "," in doubtful or any(mixed):
             raise InputError(
                 f"In {self.path}, {doubtful} could have decimals or thousands. Name the decimal mark: "
                 "--decimal . or --decimal ,"
             )
-        return "," if commas > points else "."
+        return "."
 
     def why_passed(self, cells: list[str]) -> str:
         """What only the text of a column can tell."""
