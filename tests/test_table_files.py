@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from openpyxl.chart import LineChart, Reference
+from openpyxl.worksheet.formula import ArrayFormula
 from pyarrow import parquet
 
 from unspeck import InputError, OutputError, clean_table, clean_table_file
@@ -340,3 +341,18 @@ def test_a_sum_under_the_table_is_kept(last, repaired, tmp_path):
     summary, output = cleaned(tmp_path, spelt(sample(), after=last))
     assert output == spelt(repaired, after=last)
     assert "The first is row 102" in summary.notes[0]
+
+
+def test_hidden_sheets_and_the_results_of_array_formulas_are_kept(tmp_path):
+    made = openpyxl.Workbook()
+    hidden, shown = made.active, made.create_sheet("Shown")
+    for row in [NAMES[2:], *([float(cell or 170) for cell in row[2:]] for row in sample())]:
+        hidden.append(row)
+        shown.append(row)
+    hidden.sheet_state, shown["A2"] = "hidden", ArrayFormula("A2:A101", "=C2:C101")
+    made.save(given := io.BytesIO())
+    summary, output = cleaned(tmp_path, given.getvalue(), "in.xlsx")
+    after = openpyxl.load_workbook(io.BytesIO(output))
+    assert (after["Sheet"]["B42"].value, after["Shown"]["A7"].value) == (7.25, 1750.5)
+    assert after["Shown"]["B42"].value > 40
+    assert summary.judge.passed == {"Größe": "formulas"}

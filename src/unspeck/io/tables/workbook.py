@@ -15,7 +15,7 @@ from xml.etree import ElementTree
 from zipfile import ZipFile
 
 from openpyxl import load_workbook
-from openpyxl.utils import column_index_from_string, get_column_letter
+from openpyxl.utils import column_index_from_string, get_column_letter, range_boundaries
 
 from unspeck.data.columns import FEWEST_VALUES
 from unspeck.data.errors import InputError
@@ -44,7 +44,8 @@ class WorkbookFile(GridFile):
             if (size := sum(member.file_size for member in archive.infolist())) > MAX_BYTES:
                 raise InputError(f"{path} unpacks to {size:,} bytes, over the limit of {MAX_BYTES:,}. Save it as CSV.")
         with self.book() as book:
-            self.sheets = [sheet.title for sheet in book.worksheets]
+            sheets = sorted(book.worksheets, key=lambda sheet: sheet.sheet_state != "visible")
+            self.sheets = [sheet.title for sheet in sheets]
         if dialect.sheet is not None and dialect.sheet not in self.sheets:
             raise InputError(f"{path} has no sheet {dialect.sheet!r}. Its sheets are: {', '.join(self.sheets)}.")
         self.sheet = dialect.sheet or next(filter(self.holds_table, self.sheets), self.sheets[0])
@@ -84,7 +85,12 @@ class WorkbookFile(GridFile):
         return "" if cell is None else str(cell)
 
     def records(self) -> Iterator[Record]:
+        arrays: list[Any] = []  # an array formula lies in its first cell, and the others hold bare results
         for number, cells in enumerate(self.rows(self.sheet), 1):
+            arrays += [range_boundaries(cell.ref) for cell in cells if getattr(cell, "ref", None)]
+            arrays = [bounds for bounds in arrays if number <= bounds[3]]
+            for left, _, right, _ in arrays:
+                cells[left - 1 : right] = ["="] * len(cells[left - 1 : right])
             yield Record(number, list(map(self.as_text, cells)) + [""] * (self.span - len(cells)) if cells else [])
 
     def mark_evidence(self, body: list[list[str]]) -> Iterable[str]:
