@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import zipfile
+from datetime import datetime
 from decimal import Decimal
 
 import numpy as np
@@ -356,3 +357,17 @@ def test_hidden_sheets_and_the_results_of_array_formulas_are_kept(tmp_path):
     assert (after["Sheet"]["B42"].value, after["Shown"]["A7"].value) == (7.25, 1750.5)
     assert after["Shown"]["B42"].value > 40
     assert summary.judge.passed == {"Größe": "formulas"}
+
+
+@pytest.mark.parametrize("kind", [pa.decimal32(6, 2), pa.decimal128(38, 18), pa.decimal256(50, 2)], ids=str)
+def test_parquet_keeps_exact_decimals_and_far_dates(kind, repaired, tmp_path):
+    def as_arrow(rows):
+        weights = pa.array([Decimal(row[3]) for row in rows], kind)
+        ends = pa.array([datetime(9999, 12, 31)] * 100)
+        return pa.table(as_frame(rows)).set_column(3, "weight", weights).append_column("end", ends)
+
+    parquet.write_table(as_arrow(sample()), given := io.BytesIO(), use_deprecated_int96_timestamps=True)
+    _, output = cleaned(tmp_path, given.getvalue(), "in.parquet")
+    file = parquet.ParquetFile(io.BytesIO(output), coerce_int96_timestamp_unit="us")
+    assert file.read().equals(as_arrow(repaired))
+    assert file.schema.column(6).physical_type == "INT96"
