@@ -2,10 +2,12 @@
 
 import subprocess
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy import stats
 from sklearn import datasets
@@ -323,3 +325,26 @@ def test_any_mix_of_awkward_columns_changes_only_what_it_lists(seed):
     assert ((result.score >= 0) & (result.score <= 1)).all()
     assert np.isfinite(result.row_score).all()
     assert len(result.changes) == result.mask.sum()
+
+
+def one_bad_cell():
+    X = (50 + 5 * related(80, 5)).round(2)
+    X[7, 1] = 500
+    return X
+
+
+@pytest.mark.parametrize("dtype", ["Sparse[float]", "Float64", object, pd.ArrowDtype(pa.decimal128(6, 2))], ids=str)
+def test_frames_of_any_kind_of_number_keep_it(dtype):
+    frame = pd.DataFrame(one_bad_cell(), [0, 1] * 40, pd.MultiIndex.from_product([["x"], list("aabcd")]))
+    frame = (frame if isinstance(dtype, str) else frame.map(lambda value: Decimal(str(value)))).astype(dtype)
+    result = clean_table(frame, skip=None)
+    assert result.data.dtypes.equals(frame.dtypes)
+    assert np.argwhere(result.data.to_numpy(float) != one_bad_cell()).tolist() == [[7, 1]]
+    assert frame.iloc[7, 1] == 500
+
+
+@pytest.mark.parametrize("first", [2**60 + 1, 10**400, True], ids=["long", "huge", "flag"])
+def test_lists_keep_what_a_float_would_change(first):
+    result = clean_table([[first, *row] for row in one_bad_cell().tolist()])
+    assert result.mask[7, 2]
+    assert all(cell is first for cell in result.data[:, 0])

@@ -98,7 +98,9 @@ class Judge:
 
     def __init__(self, table: Table, model: TableMixture, columns: Any = None, skip: Any = ()) -> None:
         chosen = set() if columns is None else places_of(table, columns)
-        unwanted = places_of(table, skip) | (set() if columns is None else set(range(table.width)) - chosen)
+        unwanted = places_of(table, () if skip is None else skip) | (
+            set() if columns is None else set(range(table.width)) - chosen
+        )
         known = {place: why for place, why in table.passed.items() if place not in chosen}
         known |= dict.fromkeys(unwanted, "as asked")
         reasons = ["not judged by the model"] * table.width

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
@@ -23,7 +24,8 @@ def as_numbers(cells: NDArray) -> NDArray[np.float64]:
 
     def number(cell: Any) -> float:
         if isinstance(cell, Real | Decimal) and not isinstance(cell, bool | np.timedelta64):
-            return float(cell)
+            with suppress(OverflowError):
+                return float(cell)
         return np.nan if cell is None else OTHER
 
     return np.vectorize(number, otypes=[np.float64])(cells)
@@ -71,17 +73,21 @@ class ArrayTable(Table):
         return row, column
 
 
+def holds_objects(dtype: Any) -> bool:
+    return dtype.type in (np.object_, Decimal)
+
+
 class FrameTable(ArrayTable):
     def __init__(self, frame: Any) -> None:
         super().__init__(frame, list(map(str, frame.columns)))
         for place, dtype in enumerate(frame.dtypes):
-            if dtype.name == "category" or (dtype.kind not in "iuf" and dtype != np.dtype(object)):
+            if dtype.kind not in "iuf" and not holds_objects(dtype):
                 self.passed[place] = {"b": "yes/no", "M": "dates", "m": "dates"}.get(dtype.kind, "text")
 
     def read(self, rows: slice) -> NDArray[np.float64]:
         part = self.data.iloc[rows]
         values = np.full(part.shape, OTHER)
-        objects = [place for place, dtype in enumerate(part.dtypes) if dtype == np.dtype(object)]
+        objects = [place for place, dtype in enumerate(part.dtypes) if holds_objects(dtype)]
         numbers = sorted(set(range(self.width)) - set(objects) - set(self.passed))
         values[:, numbers] = part.iloc[:, numbers].to_numpy(np.float64, na_value=np.nan)
         values[:, objects] = np.where(
@@ -93,11 +99,12 @@ class FrameTable(ArrayTable):
         frame = self.data.copy()
         for place in np.unique(columns):
             here, column = columns == place, frame.iloc[:, place]
-            if column.dtype == np.dtype(object):
-                new = like_cells(values[here], column.to_numpy()[rows[here]])
+            cells = column.to_numpy(copy=True) if hasattr(column, "sparse") else column.array.copy()
+            if holds_objects(column.dtype):
+                cells[rows[here]] = like_cells(values[here], column.to_numpy()[rows[here]])
             else:
-                new = cast(values[here], getattr(column.dtype, "numpy_dtype", column.dtype))
-            frame.iloc[rows[here], place] = new
+                cells[rows[here]] = cast(values[here], getattr(cells.dtype, "numpy_dtype", cells.dtype))
+            frame.isetitem(int(place), sys.modules["pandas"].Series(cells, frame.index, column.dtype))
         return frame
 
     def labelled(self, array: NDArray) -> Any:
@@ -110,13 +117,19 @@ class FrameTable(ArrayTable):
         return self.data.index[row], self.data.columns[column]
 
 
+def fits_a_float(cell: Any) -> bool:
+    if isinstance(cell, Integral):
+        return not isinstance(cell, bool) and abs(int(cell)) <= 2**53
+    return isinstance(cell, float | np.floating)
+
+
 def as_table(data: Any) -> ArrayTable:
     if (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame):
         return FrameTable(data)
     advice = "Give a pandas DataFrame or a 2-D array, one sample a row. For a file, use unspeck.clean_table_file."
     if isinstance(data, list | tuple):
-        data = np.array(data, object)  # a plain array would turn numbers beside text into text
-        if all(isinstance(cell, Real) for cell in data.flat):
+        data = np.array(data, object)  # a plain array would turn numbers beside text into text, and round long ones
+        if all(map(fits_a_float, data.flat)):
             data = np.array(data.tolist())
     if not isinstance(data, np.ndarray):
         raise InputError(f"The table is a {type(data).__name__}. {advice}")
