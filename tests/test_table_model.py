@@ -348,3 +348,12 @@ def test_lists_keep_what_a_float_would_change(first):
     result = clean_table([[first, *row] for row in one_bad_cell().tolist()])
     assert result.mask[7, 2]
     assert all(cell is first for cell in result.data[:, 0])
+
+
+def test_a_suggestion_in_single_precision_has_its_columns_decimals():
+    suggested = clean_table(one_bad_cell().astype(np.float32)).changes[0].suggested
+    assert suggested == round(suggested, 2)
+
+
+def test_a_table_of_text_is_not_called_empty():
+    assert set(clean_table([["1.5", "x"]] * 30).passed.values()) == {"no numbers"}

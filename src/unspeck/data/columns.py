@@ -61,7 +61,9 @@ def spike_of(values: NDArray) -> tuple[float, float]:
 def decimals_of(values: NDArray) -> int:
     """The fewest decimal places that hold nearly all of `values` exactly."""
     moderate = values.clip(-1e15, 1e15)
-    exact = (places for places in range(MOST_DECIMALS + 1) if np.mean(moderate.round(places) == moderate) >= 0.9)
+    kind = np.float32 if (moderate.astype(np.float32) == moderate).all() else np.float64
+    rounded = (moderate.round(places).astype(kind) for places in range(MOST_DECIMALS + 1))
+    exact = (places for places, near in enumerate(rounded) if np.mean(near == moderate) >= 0.9)
     return next(exact, -1)
 
 
@@ -88,7 +90,7 @@ def why_passed(column: NDArray, name: str, chosen: bool) -> str:
         return "text"
     levels = len(np.unique(values))
     if len(values) < FEWEST_VALUES or levels < 3:
-        few = f"fewer than {FEWEST_VALUES} numbers" if len(values) else "empty"
+        few = f"fewer than {FEWEST_VALUES} numbers" if len(values) else "no numbers"
         return few if len(values) < FEWEST_VALUES else "constant" if levels == 1 else "yes/no"
     spike, share = spike_of(values)
     if share and np.sum(values != spike) < FEWEST_VALUES / 2:
