@@ -371,3 +371,8 @@ def test_parquet_keeps_exact_decimals_and_far_dates(kind, repaired, tmp_path):
     file = parquet.ParquetFile(io.BytesIO(output), coerce_int96_timestamp_unit="us")
     assert file.read().equals(as_arrow(repaired))
     assert file.schema.column(6).physical_type == "INT96"
+
+
+def test_a_word_that_heads_most_rows_marks_no_total(tmp_path):
+    summary, _ = cleaned(tmp_path, spelt([["Total cholesterol", *row[1:]] for row in sample()]))
+    assert (summary.rows, summary.replaced) == (100, len(BAD))

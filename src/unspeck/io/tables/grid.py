@@ -21,7 +21,7 @@ HEAD_ROWS = 30
 YEARS = np.arange(1800, 2200)
 TOTAL = re.compile(
     r"(.*\W)?(sub)?totals?\W*|\s*(total|sum)\W.*"
-    r"|\s*(sum|summe|gesamt|mean|average|avg|median|count|m(in|ax)(imum)?|sd|std|std?\W*dev)\W*",
+    r"|\s*(sum|summe|gesamt|mean|average|avg|median|count|m(in|ax)(imum)?|std|std?\W*dev)\W*",
     re.IGNORECASE,
 )
 DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T].*)?")
@@ -39,6 +39,10 @@ class Record(NamedTuple):
 
 def filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
+
+
+def is_total(cells: list[str]) -> bool:
+    return bool(TOTAL.fullmatch(next(filter(None, cells))[:100]))
 
 
 def head_of(records: Iterable[Record]) -> list[Record]:
@@ -110,6 +114,7 @@ class GridFile(TableFile):
         self.heading = header.cells if header else []
         body = [record.cells for record in head if record.number > self.header_row and len(record.cells) == width]
         self.fewest = min(3, np.median([filled(cells) for cells in body] or 0) / 2)
+        self.totals_are_rare = sum(map(is_total, body)) < 0.4 * len(body)  # or else the word names what is measured
         names = None
         if header:
             names = [cell.strip() for cell in header.cells]
@@ -163,7 +168,7 @@ class GridFile(TableFile):
             return False
         if len(cells) != self.width and (len(cells) < self.width or filled(cells[self.width :])):
             reason = f"do not have {self.width} cells"  # its cells may have shifted, so none can be judged
-        elif TOTAL.fullmatch(next(filter(None, cells))[:100]):
+        elif is_total(cells) and self.totals_are_rare:
             reason = "are totals"
         elif len(cells) - cells.count("") < self.fewest:
             reason = "are nearly empty"  # such as a sum under one column
