@@ -53,3 +53,9 @@ def test_mistakes_get_advice(command, status, message):
     result = run(command)
     assert result.exit_code == status
     assert message in result.stderr
+
+
+def test_no_result_replaces_the_model():
+    assert run("fit data.csv -o out.changes.csv").exit_code == 0
+    for output in ("out.csv", "out.changes.csv"):
+        assert "one of the inputs" in run(f"clean data.csv -o {output} --model out.changes.csv --overwrite").stderr

@@ -74,10 +74,12 @@ def model_from(given: dict[str, Any], saved: Path | None = None, **more: Any) ->
 
 
 def clean(source: Path, output: Path, model_path: Path | None, sensitivity: float | None, **given: Any) -> Outcome:
-    from unspeck.workflow.table_files import check_table_targets, clean_table_file
+    from unspeck.workflow.table_files import changes_beside, check_table_targets, clean_table_file, place_output
 
     model = model_from(given, model_path, threshold=None if sensitivity is None else round(1 - sensitivity, 9))
-    check_table_targets([given.get(name) for name in ("report", *LISTS)], [model_path], overwrite=True)
+    output = place_output(source, output)
+    targets = [output, given.get("changes") or changes_beside(output), given.get("unusual"), given["report"]]
+    check_table_targets(targets, [model_path], overwrite=True)
     summary = clean_table_file(source, output, model, **given)
     written = list(map(str, summary.written))
     return [*summary.lines(), f"Wrote {', '.join(written)}"], summary.as_json() | {"written": written}
