@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import zipfile
+from datetime import datetime
 from decimal import Decimal
 
 import numpy as np
@@ -12,10 +13,12 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from openpyxl.chart import LineChart, Reference
+from openpyxl.worksheet.formula import ArrayFormula
 from pyarrow import parquet
 
 from unspeck import InputError, OutputError, clean_table, clean_table_file
 from unspeck.data import table as table_module
+from unspeck.io import formats
 from unspeck.io.tables import delimited, opening, workbook
 from unspeck.io.tables.notation import parse, parse_column, spell
 
@@ -203,6 +206,8 @@ def test_any_number_survives_spelling():
         (b"\n\n", "in.csv", {}, "holds no rows"),
         (b"a,b\n1,2\n", "in.csv", {}, "fewer than 20 numbers"),
         (bytes(range(256)) * 9, "in.csv", {}, "is not text"),
+        ("šťáva,b\n1,2\n".encode("cp1250"), "in.csv", {}, "Name its --encoding"),
+        (b"a\tb\n" + b"1.005\t5\n961\t6\n" * 15, "in.tsv", {}, "1.005 could have decimals or thousands"),
         (b"a;b\n" + b"1,234;5\n" * 30, "in.csv", {}, "1,234 could have decimals or thousands"),
         (b'a,b\n1,2\n3,"x\n4,5\n', "in.csv", {}, "row 3.*stray quotation mark"),
         (b"1," * 40_000, "in.csv", {}, "over the limit of 32,768"),
@@ -245,7 +250,7 @@ def test_inputs_and_earlier_results_are_safe(tmp_path):
 
 
 def test_a_missing_extra_gives_the_command(tmp_path, monkeypatch):
-    monkeypatch.setattr(opening, "find_spec", lambda name: None)
+    monkeypatch.setattr(formats, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"pip install 'unspeck\[tables\]'"):
         cleaned(tmp_path, b"x", "in.parquet")
 
@@ -307,3 +312,67 @@ def test_parquet_keeps_its_schema_nulls_and_compression(repaired, tmp_path):
     assert file.read().equals(as_arrow(repaired))
     assert file.schema_arrow.metadata == as_arrow(repaired).schema.metadata
     assert file.metadata.row_group(0).column(0).compression == "ZSTD"
+
+
+def test_a_folder_is_told_from_a_file(tmp_path):
+    (tmp_path / "parts.parquet").mkdir()
+    with pytest.raises(InputError, match="one at a time"):
+        clean_table_file(tmp_path / "parts.parquet", tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("top", "names"),
+    [
+        ("town,a,b,c\n" + "x,<0.5,7,3\n" * 3, "town a b c"),
+        ("town,a,b,c\n-,cm,cm,kg\ntext,real,real,real\n", "town a b c"),
+        ("town,2019,2020,2022\n", "town 2019 2020 2022"),
+        ("town,10,20,30\n", "town 10 20 30"),
+        ("#,town,a,b,c\n", "town a b c"),
+    ],
+)
+@pytest.mark.parametrize("delimiter", ", ")
+def test_the_names_are_found_above_rows_that_rise(top, names, delimiter, tmp_path):
+    text = top + "".join(f"x,{row},{row + 1},{row + 5}\n" for row in range(30))
+    (tmp_path / "in.txt").write_text(text.replace(",", delimiter))
+    assert opening.open_table(tmp_path / "in.txt").names == names.split()
+
+
+@pytest.mark.parametrize("last", ["Total sales,,170,7000,170,8000", "North total,,170,7000,170,8000", ",,,7000,,"])
+def test_a_sum_under_the_table_is_kept(last, repaired, tmp_path):
+    summary, output = cleaned(tmp_path, spelt(sample(), after=last))
+    assert output == spelt(repaired, after=last)
+    assert "The first is row 102" in summary.notes[0]
+
+
+def test_hidden_sheets_and_the_results_of_array_formulas_are_kept(tmp_path):
+    made = openpyxl.Workbook()
+    hidden, shown = made.active, made.create_sheet("Shown")
+    for row in [NAMES[2:], *([float(cell or 170) for cell in row[2:]] for row in sample())]:
+        hidden.append(row)
+        shown.append(row)
+    hidden.sheet_state, shown["A2"] = "hidden", ArrayFormula("A2:A101", "=C2:C101")
+    made.save(given := io.BytesIO())
+    summary, output = cleaned(tmp_path, given.getvalue(), "in.xlsx")
+    after = openpyxl.load_workbook(io.BytesIO(output))
+    assert (after["Sheet"]["B42"].value, after["Shown"]["A7"].value) == (7.25, 1750.5)
+    assert after["Shown"]["B42"].value > 40
+    assert summary.judge.passed == {"Größe": "formulas"}
+
+
+@pytest.mark.parametrize("kind", [pa.decimal32(6, 2), pa.decimal128(38, 18), pa.decimal256(50, 2)], ids=str)
+def test_parquet_keeps_exact_decimals_and_far_dates(kind, repaired, tmp_path):
+    def as_arrow(rows):
+        weights = pa.array([Decimal(row[3]) for row in rows], kind)
+        ends = pa.array([datetime(9999, 12, 31)] * 100)
+        return pa.table(as_frame(rows)).set_column(3, "weight", weights).append_column("end", ends)
+
+    parquet.write_table(as_arrow(sample()), given := io.BytesIO(), use_deprecated_int96_timestamps=True)
+    _, output = cleaned(tmp_path, given.getvalue(), "in.parquet")
+    file = parquet.ParquetFile(io.BytesIO(output), coerce_int96_timestamp_unit="us")
+    assert file.read().equals(as_arrow(repaired))
+    assert file.schema.column(6).physical_type == "INT96"
+
+
+def test_a_word_that_heads_most_rows_marks_no_total(tmp_path):
+    summary, _ = cleaned(tmp_path, spelt([["Total cholesterol", *row[1:]] for row in sample()]))
+    assert (summary.rows, summary.replaced) == (100, len(BAD))

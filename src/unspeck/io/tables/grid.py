@@ -18,8 +18,14 @@ from unspeck.io.tables.table_file import Dialect, TableFile
 
 HEAD_CELLS = 50_000
 HEAD_ROWS = 30
-TOTAL = re.compile(r"\s*((grand |sub-?)?totals?|sum|summe|gesamt|mean|average)\s*:?\s*", re.IGNORECASE)
+YEARS = np.arange(1800, 2200)
+TOTAL = re.compile(
+    r"(.*\W)?(sub)?totals?\W*|\s*(total|sum)\W.*"
+    r"|\s*(sum|summe|gesamt|mean|average|avg|median|count|m(in|ax)(imum)?|std|std?\W*dev)\W*",
+    re.IGNORECASE,
+)
 DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T].*)?")
+HUNDREDS = re.compile(r"-?[1-9]\d\d")
 PADDED = re.compile(r"0\d+")
 
 
@@ -33,6 +39,10 @@ class Record(NamedTuple):
 
 def filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
+
+
+def is_total(cells: list[str]) -> bool:
+    return bool(TOTAL.fullmatch(next(filter(None, cells))[:100]))
 
 
 def head_of(records: Iterable[Record]) -> list[Record]:
@@ -51,11 +61,16 @@ def usual_width(head: list[Record]) -> int:
     return Counter(len(record.cells) for record in head).most_common(1)[0][0] if head else 0
 
 
-def trend(cells: list[str]) -> bool:
-    """Whether the numbers only rise or only fall, as wavelengths and years do."""
+def order(cells: list[str]) -> int:
+    """1 if the numbers only rise or only fall, as wavelengths do, and 2 if they are years or take even steps."""
     values = parse_column([cell.replace(",", ".") for cell in cells], ".")
     values = values[np.isfinite(values)]
-    return len(values) > 2 and abs(np.sign(np.diff(values)).sum()) == len(values) - 1
+    steps = np.diff(values)
+    if not len(steps) or abs(np.sign(steps).sum()) < len(steps):
+        return 0
+    if np.isin(values, YEARS).all():
+        return 2
+    return 0 if len(steps) < 2 else 1 + np.allclose(steps, steps[0], atol=0)
 
 
 def find_header(head: list[Record], width: int) -> Record | None:
@@ -72,11 +87,18 @@ def find_header(head: list[Record], width: int) -> Record | None:
     first = next((record for record in body if is_data(record.cells)), body[min(1, len(body) - 1)])
     above = [record for record in head if record.number < first.number and len(record.cells) >= width - 1]
     above = [record for record in above if filled(record.cells) > usual / 2]
-    # Of rows that are equally full, the names are close to the data, and above any units.
-    if above:
-        return max(above, key=lambda record: (filled(record.cells[:width]), record.number >= first.number - 2))
     later = [record.cells for record in body if record.number > first.number][:5]
-    return first if trend(first.cells) and not any(map(trend, later)) else None
+
+    def stands_out(cells: list[str]) -> bool:
+        return order(cells) > max(map(order, later), default=0)
+
+    def merit(record: Record) -> tuple[int, ...]:
+        """Names are no row of data with a remark in it. They repeat less than units, and lie just above them."""
+        cells = record.cells[:width]
+        worded = 2 * sum(is_number(cells[place]) for place in numeric if place < len(cells)) < len(numeric)
+        return worded or stands_out(cells), filled(cells), len(set(cells)), record.number >= first.number - 2
+
+    return max(above, key=merit, default=first if stands_out(first.cells) else None)
 
 
 class GridFile(TableFile):
@@ -91,9 +113,13 @@ class GridFile(TableFile):
         self.header_row = header.number if header else 0
         self.heading = header.cells if header else []
         body = [record.cells for record in head if record.number > self.header_row and len(record.cells) == width]
+        self.fewest = min(3, np.median([filled(cells) for cells in body] or 0) / 2)
+        self.totals_are_rare = sum(map(is_total, body)) < 0.4 * len(body)  # or else the word names what is measured
         names = None
         if header:
             names = [cell.strip() for cell in header.cells]
+            if names[0] == "#" and len(names) > width:  # as NumPy writes it
+                del names[0]
             # R heads every column but the first, which holds the rows' names.
             unnamed_first = len(names) == width - 1 and any(cells[-1].strip() for cells in body)
             names = ([""] * unnamed_first + names + [""] * width)[:width]
@@ -114,12 +140,17 @@ class GridFile(TableFile):
 
     def find_mark(self, body: list[list[str]], point_is_likely: bool) -> str:
         points, commas, doubtful = decimal_votes(self.mark_evidence(body))
-        if doubtful and points == commas and not (point_is_likely and "." in doubtful):
+        if not doubtful or points != commas:
+            return "," if commas > points else "."
+        # 961 above 1.005 is how thousands look, and a wrong guess would then spoil sound cells.
+        columns = zip(*body, strict=True)
+        mixed = (any(map(HUNDREDS.fullmatch, cells)) and decimal_votes(cells)[2] for cells in columns)
+        if not point_is_likely or "," in doubtful or any(mixed):
             raise InputError(
                 f"In {self.path}, {doubtful} could have decimals or thousands. Name the decimal mark: "
                 "--decimal . or --decimal ,"
             )
-        return "," if commas > points else "."
+        return "."
 
     def why_passed(self, cells: list[str]) -> str:
         """What only the text of a column can tell."""
@@ -137,8 +168,10 @@ class GridFile(TableFile):
             return False
         if len(cells) != self.width and (len(cells) < self.width or filled(cells[self.width :])):
             reason = f"do not have {self.width} cells"  # its cells may have shifted, so none can be judged
-        elif TOTAL.fullmatch(next(filter(None, cells))):
+        elif is_total(cells) and self.totals_are_rare:
             reason = "are totals"
+        elif len(cells) - cells.count("") < self.fewest:
+            reason = "are nearly empty"  # such as a sum under one column
         else:
             return True
         if filled(cells):
