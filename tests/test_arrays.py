@@ -23,6 +23,7 @@ def test_the_public_names():
         *("clean_images", "clean_files", "find_defects", "MixtureAutoencoder", "Result", "Summary", "save", "load"),
         *("UnspeckError", "InputError", "OutputError", "corruption", "io", "metrics"),
         *("RobustAutoencoder", "RobustPCA", "DeepRobustEncoder", "ContrastiveEncoder", "baselines"),
+        *("clean_table", "clean_table_file", "TableMixture", "TableResult"),
     }
     assert set(unspeck.baselines.__all__) == {"RDA", "RAECHA", "NRPCA", "LRR", "LatLRR", "DAE", "DLRD", "LRCS", "SRRS"}
     assert all(getattr(unspeck, name) for name in unspeck.__all__)

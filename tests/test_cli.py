@@ -140,3 +140,10 @@ def test_real_spots_go_and_real_texture_stays(tmp_path):
     noise = 1.4826 * np.median(np.abs(excess))
     assert np.sum(left > 8 * noise) < 0.1 * np.sum(excess > 8 * noise)
     assert np.mean((before != after)[excess < noise]) < 3e-3
+
+
+def test_a_folder_of_tables_is_told_how_to_clean_them(tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in" / "a.csv").write_text("x,y\n1,2\n")
+    result = run("clean", tmp_path / "in", "-o", tmp_path / "out")
+    assert (result.exit_code, "Tables are cleaned one at a time" in result.output) == (1, True)

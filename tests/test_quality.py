@@ -121,3 +121,14 @@ def test_text_on_a_photograph_survives_cleaning():
     result = clean(dirty)
     assert np.mean((result.data != dirty)[(letters < 255) & (dirty == truth)]) < 0.04
     assert rmse(result.data, truth) < 0.5 * rmse(dirty, truth)
+
+
+@pytest.mark.parametrize("missing", [0.85, 0.95, 1])
+def test_a_small_noisy_picture_with_a_mostly_missing_half_keeps_its_good_values(missing):
+    rng = np.random.default_rng(0)
+    hit = rng.random((48, 64)) < 0.02
+    dirty = np.where(hit, 900, rng.normal(100, 3, hit.shape))
+    dirty[:, 32:][rng.random((48, 32)) < missing] = np.nan
+    mask = unspeck.clean_images(dirty).mask
+    assert mask[:, :32][hit[:, :32]].all()
+    assert mask[~hit & ~np.isnan(dirty)].mean() < 0.01

@@ -46,8 +46,10 @@ def fit(
     from unspeck.estimators.encoder import Learner
     from unspeck.io.discovery import find_images
     from unspeck.models.storage import save
+    from unspeck.workflow.defects import stacks_in
     from unspeck.workflow.destinations import check_targets
     from unspeck.workflow.features import fit_learner
+    from unspeck.workflow.files import set_aside
     from unspeck.workflow.inspection import describe_model
 
     model: Any = options.chosen_model(None, **given)
@@ -60,12 +62,12 @@ def fit(
     refuse_as_output(output, labels, views, given["defects"])
     found, on_labels = find_images(source, axes), []
     check_targets([output], found, overwrite)
+    set_aside(found, [given["defects"]] * bool(given["defects"]))
     try:
         if isinstance(model, Learner):
             on_labels = fit_learner(found, model, labels or views)
         else:
-            stacks: list[Any] = [stack for file in found.files for stack in file.sources]
-            model.fit_sources(stacks, found.note_failure)
+            model.fit_sources(stacks_in(found), found.note_failure)
     finally:
         for reason in found.failures.values():
             click.echo(reason, err=True)

@@ -10,8 +10,10 @@ from unspeck.data.errors import InputError
 from unspeck.data.source import Source
 from unspeck.io.formats import SUPPORTED, ZARR, format_of, is_folder, is_store
 from unspeck.io.image_file import ImageFile, NoPicturesError, Request, reading
+from unspeck.io.tables.opening import is_table
 
 __all__ = ["SUPPORTED", "Collection", "find_images", "format_of", "open_image", "split_parts"]
+FOR_TABLES = "Tables are cleaned one at a time: `unspeck clean FILE -o OUT`, or unspeck.clean_table_file in Python."
 
 
 def split_parts(path: str | os.PathLike[str]) -> tuple[Path, str | None]:
@@ -42,6 +44,8 @@ def request_for(axes: str | None, parts: str | None) -> Request:
 
 def open_file(path: Path, request: Request) -> ImageFile:
     format = format_of(path)
+    if is_table(path):
+        raise InputError(f"{path} is a table, not a picture. {FOR_TABLES}")
     if format is None:
         raise InputError(f"{path} is not a {SUPPORTED} file. Convert it to one of those.")
     with reading(path):
@@ -113,5 +117,5 @@ def find_images(path: str | os.PathLike[str], axes: str | None = None) -> Collec
             found.add(Path(folder, name), request)
     if not found.files:
         reasons = [f"{root} holds no readable {SUPPORTED} file. Give a folder that does.", *found.failures.values()]
-        raise InputError("\n".join(reasons))
+        raise InputError("\n".join(reasons + [FOR_TABLES] * any(map(is_table, found.skipped))))
     return found

@@ -34,9 +34,10 @@ def chances_by_contrast(canvas: Canvas, pixels: Tensor) -> Tensor:
 class Batches:
     """Shuffled passes over a canvas. No pixel comes twice in a batch, so verdicts can be written back in one go."""
 
-    def __init__(self, canvas: Canvas, size: int, generator: torch.Generator) -> None:
+    def __init__(self, canvas: Canvas, unfit: Tensor, size: int, generator: torch.Generator) -> None:
         self.generator = generator
-        pixels = (~canvas.values.isnan().all(0)).nonzero()[:, 0]
+        present = ~canvas.values.isnan().all(0)
+        pixels = (present & ~unfit if (present & ~unfit).any() else present).nonzero()[:, 0]
         self.pixels = pixels[self._shuffle(len(pixels), pixels.device)]
         self.size = min(size, len(pixels))
         self.chances = canvas.values.new_ones(len(pixels))

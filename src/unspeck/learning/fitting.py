@@ -8,6 +8,7 @@ from unspeck.learning.canvas import ADJACENT, Canvas, Scene, gather
 from unspeck.learning.context import measure_kinship
 from unspeck.learning.devices import has_bfloat16
 from unspeck.learning.law import CorruptionLaw, crowd_sizes
+from unspeck.learning.marks import LONELY
 from unspeck.learning.mixture import GROUP, Mixture, Verdict
 from unspeck.learning.screen import Outline, screen, show_guides
 from unspeck.learning.tally import Tally, measure_crowding, shows_halos
@@ -27,7 +28,8 @@ def plan(pixels: int, channels: int) -> tuple[int, int]:
     """The steps and batch size that a sample of this many pixels can make use of."""
     draws = min(1.1e6 * (pixels / 512**2) ** 0.9, 6.2e6) * (1, 0.65, 0.5)[min(channels, GROUP) - 1]
     batch_size = 512 * min(1 + int(draws / 1e6), 4)
-    return max(int(draws / batch_size), 500), batch_size
+    # In more passes the network would learn a small picture's noise by heart, and then flag what it had missed.
+    return max(int(draws / batch_size), 500), min(batch_size, max(pixels // 32, 32))
 
 
 def fit_mixture(
@@ -66,12 +68,13 @@ class MixtureObjective:
     """Called with a step number, takes the E-step on the next batch and returns its loss."""
 
     def __init__(self, mixture: Mixture, scene: Scene, batch_size: int, generator: torch.Generator) -> None:
-        canvas = Canvas(scene.frames.masked_fill(scene.marks > 0, torch.nan))
+        canvas = Canvas(scene.frames.masked_fill(scene.marks > LONELY, torch.nan))
         self.mixture, self.canvas, self.guides = mixture, canvas, scene.guides
-        self.marked = canvas.lay(scene.marks, 0) > 0
+        marks = canvas.lay(scene.marks, 0)
+        self.marked = marks > LONELY
         self.gaps = self.marked.any(0).nonzero()[:, 0]
         self.bfloat16 = has_bfloat16(canvas.values.device)
-        self.batches = Batches(canvas, batch_size, generator)
+        self.batches = Batches(canvas, (marks == LONELY).any(0), batch_size, generator)
         self.batch = next(self.batches)
         self.tally = Tally(mixture.law)
         self.suspected, self.plain_hits = self.batches.pixels[:0], torch.zeros_like(canvas.suspects[0])

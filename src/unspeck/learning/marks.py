@@ -8,6 +8,19 @@ from unspeck.data.defects import CERTAIN, DOUBTFUL
 from unspeck.maths.lines import dead_lines
 from unspeck.maths.tracks import find_tracks
 
+LONELY = 1  # a value with too few neighbours to be judged, or learnt from
+WINDOW, FEWEST_NEIGHBOURS = 5, 8
+
+
+def lonely(present: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Values whose window is mostly missing. The frame's edge does not count as missing."""
+
+    def neighbours(mask: NDArray) -> NDArray:
+        return WINDOW**2 * ndimage.uniform_filter(mask.astype(np.float32), WINDOW, mode="constant", axes=(1, 2)) - 1
+
+    room = neighbours(np.ones_like(present[:1]))
+    return present & (neighbours(present) + 0.1 < np.minimum(FEWEST_NEIGHBOURS, room / 2))
+
 
 def marks_of(frames: NDArray, defects: NDArray[np.uint8] | None, fill_missing: bool) -> NDArray[np.uint8]:
     """CERTAIN values are replaced, and DOUBTFUL ones are judged at even odds. `defects` broadcasts to `frames`."""
@@ -18,6 +31,8 @@ def marks_of(frames: NDArray, defects: NDArray[np.uint8] | None, fill_missing: b
         marks[frame][halo & (marks[frame] == 0)] = DOUBTFUL
     if defects is not None:
         np.maximum(marks, defects, out=marks)
-    if frames.dtype.kind == "f":
-        marks[~np.isfinite(frames)] = CERTAIN * fill_missing
+    if frames.dtype.kind == "f" and not (present := np.isfinite(frames)).all():
+        marks[~present] = CERTAIN * fill_missing
+        partial = ~present.all(axis=(1, 2, 3))
+        marks[partial] = np.maximum(marks[partial], lonely(present[partial]) * np.uint8(LONELY))
     return marks

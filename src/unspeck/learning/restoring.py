@@ -5,6 +5,7 @@ from torch import Tensor
 
 from unspeck.data.defects import CERTAIN, DOUBTFUL
 from unspeck.learning.canvas import ADJACENT, Canvas, Scene
+from unspeck.learning.marks import LONELY
 from unspeck.learning.mixture import Mixture
 from unspeck.learning.screen import DOUBT, screen, show_guides
 
@@ -23,6 +24,8 @@ def restore(mixture: Mixture, scene: Scene) -> tuple[Tensor, Tensor]:
     canvas.values.masked_fill_(gaps, torch.nan)
     show_guides(canvas, scene.guides, law)
     score = screen(canvas, law, law.clusters)
+    score.masked_fill_(marks == LONELY, 0)
+    canvas.spared |= marks == LONELY
     if doubted.any():
         canvas.doubted = doubted
         score.masked_fill_(doubted, 0.5)

@@ -14,6 +14,7 @@ from unspeck.estimators.encoder import Learner
 from unspeck.estimators.inputs import as_array, is_list_of_pictures
 from unspeck.estimators.mixture import MixtureAutoencoder
 from unspeck.estimators.model import Model
+from unspeck.estimators.table_mixture import TableMixture
 from unspeck.workflow.protection import masks_for
 from unspeck.workflow.wrappers import as_source, is_xarray, like, like_dataset, pictures_in
 
@@ -38,6 +39,8 @@ def chosen_cleaner(model: Model | None, options: dict[str, Any]) -> Cleaner:
     """A copy of `model`, or a new default cleaner, with these options."""
     if isinstance(model, Learner):
         raise InputError(f"A {type(model).__name__} learns features, and does not clean. Use `unspeck encode`.")
+    if isinstance(model, TableMixture):
+        raise InputError("The model was made for tables, not pictures. Give it a table, or fit one on pictures.")
     if not isinstance(model, Cleaner | None):
         raise InputError(f"model is a {type(model).__name__}. Give a model, such as unspeck.load(path) returns.")
     return configured(MixtureAutoencoder() if model is None else model, options)

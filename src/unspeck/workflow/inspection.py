@@ -56,7 +56,7 @@ def describe_images(path: Path, axes: str | None) -> Description:
             layout, facts = describe_stack(file, source)
             stacks.append(facts)
             layouts[layout] += len(source)
-    kinds = {source.kind for file in found.files for source in file.sources}
+    kinds = {source.kind for source in found.stacks}
     lines = [f"Files: {len(found.files):,}. Frames: {layouts.total():,}. Models that `clean` would fit: {len(kinds)}."]
     lines += [f"{frames:>9,}  {layout}" for layout, frames in layouts.most_common(MOST_LINES)]
     if len(layouts) > MOST_LINES:
