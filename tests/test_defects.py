@@ -75,6 +75,17 @@ def test_a_ragged_track_is_found_but_an_even_or_a_blurred_line_is_not(ends):
     assert not on_plane(find_tracks, sky(0) + 5 * ndimage.gaussian_filter(layer, 0.85)).any()
 
 
+@pytest.mark.parametrize("size", [4, 6, 8])
+def test_a_large_blob_is_found_whole_but_a_bead_or_a_saturated_star_is_not(size):
+    layer, rough = np.zeros((96, 96)), np.random.default_rng(0).uniform(3000, 5000, (96, 96))
+    layer[40 : 40 + size, 30 : 30 + size] = layer[:size, -size:] = 1
+    for heights in (rough, 4000):
+        np.testing.assert_array_equal(on_plane(find_tracks, sky(0) + layer * heights), layer > 0)
+    blurred = ndimage.gaussian_filter(layer, 0.85)
+    assert not on_plane(find_tracks, sky(0) + 4000 * blurred).any()
+    assert not on_plane(find_tracks, np.minimum(sky(0) + 1e6 * blurred, 9000)).any()
+
+
 def spared(plane):
     canvas = Canvas(torch.tensor(plane, dtype=torch.float32)[None, ..., None])
     values = canvas.values[0]

@@ -152,6 +152,26 @@ def test_hits_go_whole_while_narrow_stars_lines_and_saturation_stay(clustered):
     assert np.abs(result.data - truth.astype(float))[real].sum() < 0.01 * (truth - 200.0)[real].sum()
 
 
+@pytest.mark.parametrize("blur", [0, 0.45])
+def test_blobs_and_curved_tracks_go_with_their_halos_and_lines_one_pixel_wide_stay(blur):
+    rng, light = np.random.default_rng(0), np.full((3, 128, 128), 900.0)
+    light[0][draw.line(10, 10, 110, 50)] = light[1, 60, 20:110] = light[2][draw.circle_perimeter(64, 64, 40)] = 1700
+    truth, hits = rng.poisson(light).astype(np.uint16), np.zeros(light.shape)
+    for layer in hits:
+        layer[*rng.integers(0, 128, (2, 50))] = rng.uniform(500, 8000, 50)
+        for size, (y, x) in zip((2, 4, 5, 7), rng.integers(0, 120, (4, 2)), strict=True):
+            layer[y : y + size, x : x + size] = rng.uniform(3000, 5000, (size, size))
+        for y, x in rng.integers(0, 110, (3, 2)):
+            track = draw.bezier_curve(y, x, y + 14, x, y + 12, x + 12, 1)
+            layer[track] = rng.uniform(1500, 5000, len(track[0]))
+    hits = ndimage.gaussian_filter(hits, (0, blur, blur))
+    dirty = (truth + hits).astype(np.uint16)
+    result = unspeck.clean_images(dirty, **SHORT)
+    assert result.mask[hits > 200].mean() > 0.9
+    assert result.mask[(light > 900) & (hits < 1)].mean() < 0.2
+    assert rmse(result.data, truth) < 0.25 * rmse(dirty, truth)
+
+
 def test_a_mosaic_is_cleaned_plane_by_plane():
     colours = data.astronaut()[60:221, 150:311].astype(np.uint16) * np.uint16([8, 16, 4])
     truth = colours[..., 1].copy()

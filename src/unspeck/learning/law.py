@@ -155,7 +155,7 @@ class CorruptionLaw(nn.Module):
 
     @property
     def clusters(self) -> bool:
-        return bool(self.crowding[-1] > 0)
+        return bool(self.crowding[-1] > 0 or self.haloed)
 
     @property
     def has_skirts(self) -> bool:

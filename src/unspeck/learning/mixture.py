@@ -78,7 +78,7 @@ class Mixture(nn.Module):
             match.masses *= ~canvas.spared[channels].index_select(1, positions)[:, None]
             density = (match.mass / law.rate(channels)).where(present, 1)
             if canvas.doubted is not None:
-                doubted = canvas.doubted[channels].index_select(1, positions)
+                doubted = canvas.doubted[channels].index_select(1, positions) & present
                 rate, density = rate.where(~doubted, 0.5), density.where(~doubted, any_error(values - mean, deviation))
             wariness = law.wariness(channels, match)
             if law.haloed:

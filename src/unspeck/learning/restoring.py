@@ -27,7 +27,7 @@ def restore(mixture: Mixture, scene: Scene) -> tuple[Tensor, Tensor]:
     score.masked_fill_(marks == LONELY, 0)
     canvas.spared |= marks == LONELY
     if doubted.any():
-        canvas.doubted = doubted
+        canvas.doubted = doubted if canvas.doubted is None else doubted | canvas.doubted
         score.masked_fill_(doubted, 0.5)
     canvas.suspects = law.suspects(slice(None), canvas.values, score) | canvas.hidden
     estimate = canvas.values.clone()

@@ -1,18 +1,20 @@
 """A cheap first opinion on every value, so that the network runs only where there is doubt."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import torch
 from torch import Tensor, maximum, minimum
 from torch.nn.functional import pad
 
-from unspeck.learning.canvas import Canvas
+from unspeck.learning.canvas import ADJACENT, Canvas
 from unspeck.learning.law import SUSPICION, CorruptionLaw, Evidence
-from unspeck.learning.shapes import drawn, focused, looks_real, saturated
+from unspeck.learning.shapes import drawn, even_lines, focused, looks_real, saturated
 
 DOUBT = 0.01  # below this chance of corruption the screen has the last word
 FAINTEST = 1.5  # deviations: a smaller hit is lost in the noise, and not worth the network's time
 HALO_REACH = 3.0  # deviations
+HALOED = 40  # deviations, from which a hit's neighbours are taken to share in it
 CHUNK = 2**17  # pixels at a time, to stay in the cache
 
 
@@ -91,6 +93,7 @@ def screen(canvas: Canvas, law: CorruptionLaw, blobs: bool) -> Tensor:
 
     Drawn lines and focused spots are marked on the canvas as spared. Where hits have halos, all else that is bright
     is marked as hidden: in plain sight, the pixels of one faint hit would vouch for each other.
+    The neighbours of a towering hit are then doubted.
     """
     outline = Outline.of(canvas.values, canvas.stride)
     score = chances(outline, law)
@@ -106,10 +109,19 @@ def screen(canvas: Canvas, law: CorruptionLaw, blobs: bool) -> Tensor:
         doubtful = doubtful[~torch.isin(values[doubtful], law.common_levels(channel))]
         spots = doubtful[focused(canvas, values, doubtful, level, deviation)]
         spared = torch.cat([drawn(canvas, law, channel, row > SUSPICION), spots])
+        if blobs:
+            outliers = doubtful[(row[doubtful] > SUSPICION) & ~torch.isin(values[doubtful], law.limits[channel])]
+            spared = torch.cat([spared, outliers[even_lines(canvas, values, outliers, level, deviation)]])
         # In doubt, but below every bar of suspicion.
         row[looks_real(canvas, law, channel, row > SUSPICION, level, deviation, blobs)] = 1.5 * DOUBT
         row.masked_fill_(saturated(canvas, law, channel), 1.5 * DOUBT)
         row[spared] = 0
         canvas.spared[channel, spared] = True
+    if law.haloed:
+        towering = (outline.values > outline.level + HALOED * outline.deviation) & (score > SUSPICION)
+        halos = reduce(torch.logical_or, (towering.roll(offset, 1) for offset in canvas.offsets[0, :ADJACENT].tolist()))
+        halos &= ~canvas.spared & ~canvas.values.isnan()
+        canvas.hidden |= halos
+        canvas.doubted, score = halos, score.maximum(halos * 0.9)
     canvas.hidden &= ~canvas.spared
     return score

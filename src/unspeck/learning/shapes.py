@@ -1,12 +1,15 @@
 """Outliers that are shaped like something real. They start in plain sight, for the network to judge.
 
 Whatever starts hidden is never learnt, and so stays hidden. These tests keep text, thin lines,
-stars and skies out of that trap. `drawn` and `focused` spare values outright.
+stars and skies out of that trap. `drawn`, `even_lines` and `focused` spare values outright.
 """
 
 from functools import reduce
 
+import numpy as np
 import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from unspeck.learning.canvas import ADJACENT, NEIGHBOURS, Canvas
@@ -19,6 +22,7 @@ SOFT = 0.12  # a spot 1.6 pixels wide at half its height
 FAINTEST_SPOT = 5  # deviations, as is the next
 TOWERING = 8
 BEYOND_BORDER = 4.0
+SHORTEST_LINE = 16
 SKIRT = 20  # the nearest neighbours, which belong to a focused peak
 NOTABLE = 0.002  # the share of all corruption from which a stuck level is taken seriously
 
@@ -95,6 +99,22 @@ def drawn(canvas: Canvas, law: CorruptionLaw, channel: int, outlying: Tensor) ->
     equal = values[around] == values[outliers, None]
     inner = equal.sum(1) >= 2
     return torch.cat([outliers[inner], around[equal & inner[:, None]]])
+
+
+def even_lines(canvas: Canvas, values: Tensor, outliers: Tensor, level: Tensor, deviation: Tensor) -> Tensor:
+    """Which of the `outliers` lie on a long, thin line whose height hardly changes. A particle's track is ragged."""
+    number = torch.full_like(values, -1, dtype=torch.int32)
+    number[outliers] = torch.arange(len(outliers), dtype=torch.int32, device=values.device)
+    around, height = number[outliers[:, None] + canvas.offsets[0, :ADJACENT]].long(), (values - level)[outliers]
+    tolerance = AGREEMENT * height.abs() + 3 * deviation[outliers]
+    thin = (around >= 0).sum(1) <= ADJACENT / 2
+    linked = (
+        (around >= 0) & thin[:, None] & thin[around] & ((height[around] - height[:, None]).abs() < tolerance[:, None])
+    )
+    starts, ends = linked.nonzero()[:, 0].cpu().numpy(), around[linked].cpu().numpy()
+    graph = coo_array((np.ones(len(starts), bool), (starts, ends)), shape=(len(outliers),) * 2)
+    labels = connected_components(graph, directed=False)[1]
+    return torch.from_numpy(np.bincount(labels)[labels] >= SHORTEST_LINE).to(values.device)
 
 
 def saturated(canvas: Canvas, law: CorruptionLaw, channel: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""Long tracks of particles, found in each frame alone.
+"""Long tracks and large blobs, found in each frame alone.
 
 A track is straight, bright, sharper than any lens allows, and ragged, since a particle sheds energy in bursts.
 A drawn line is as sharp, but is even. The network cannot tell: each pixel of a track foretells the next.
@@ -21,10 +21,12 @@ CORE = 0.15
 CROWDED = 0.02  # where ridges are commoner than this, they are the picture or dense corruption
 OVER_CREASES = 8
 STEPS = 2**14
+WIDEST_BLOB, SMALLEST_BLOB = 8, 12  # in pixels across, and in all
+STEEP, VERTICAL = 0.55, 0.9  # the share of a blob that stands above half its height. In a star it is 0.27
 
 
 def find_tracks(frames: NDArray) -> NDArray[np.bool_]:
-    """Which values of (n, height, width, channels) `frames` are the core of a track."""
+    """Which values of (n, height, width, channels) `frames` are the core of a track or a large blob."""
     found = np.zeros(frames.shape, bool)
     if min(frames.shape[1:3]) < SMALLEST_FRAME:
         return found
@@ -34,10 +36,14 @@ def find_tracks(frames: NDArray) -> NDArray[np.bool_]:
             noise, bar = measure_grain(planes)
             if not np.any(np.fmax.reduce(planes, (1, 2)) - np.fmin.reduce(planes, (1, 2)) > bar):
                 continue
-            ridges = ridges_in(planes, bar[:, None, None])
+            ridges = ridges_in(planes, bar[:, None, None], REACH)
             counts = np.count_nonzero(ridges, axis=(1, 2))
             for frame in np.flatnonzero((counts >= SHORTEST) & (counts < CROWDED * planes[0].size + 100)):
                 mark_tracks(planes[frame], ridges[frame], noise[frame], found[frame, ..., channel])
+            raised = ridges_in(planes, bar[:, None, None], WIDEST_BLOB)
+            solid = raised[:, 2:, 2:] & raised[:, :-2, :-2] & raised[:, 2:, :-2] & raised[:, :-2, 2:]
+            for frame in np.flatnonzero(solid.any(axis=(1, 2))):
+                mark_blobs(planes[frame], raised[frame], noise[frame], found[frame, ..., channel])
     return found
 
 
@@ -46,19 +52,49 @@ def measure_grain(planes: NDArray) -> tuple[NDArray, NDArray]:
 
     A sharp scene has dark creases as well as bright ones, which a detector's tracks do not make.
     """
-    steps = np.diff(planes[:, :: max(1, planes[0].size // STEPS)])
-    noise = column_quantiles(np.abs(steps).reshape(len(planes), -1).T, [0.5])[0]
-    creases = column_quantiles(np.minimum(-steps[..., :-1], steps[..., 1:]).reshape(len(planes), -1).T, [0.999])[0]
+    few = planes[:, :: max(1, planes[0].size // STEPS)]
+    steps = np.diff(few)
+
+    def quantile(values: NDArray, share: float) -> NDArray:
+        return column_quantiles(values.reshape(len(planes), -1).T, [share])[0]
+
+    ordinary = few[..., 1:-1] <= quantile(few, 0.97)[:, None, None]  # a blob's own top has creases
+    noise, creases = (
+        quantile(np.abs(steps), 0.5),
+        quantile(np.minimum(-steps[..., :-1], steps[..., 1:]) * ordinary, 0.999),
+    )
     return noise, np.where(noise > 0, np.maximum(HEIGHT * noise, OVER_CREASES * creases), np.inf)
 
 
-def ridges_in(planes: NDArray, bar: NDArray) -> NDArray[np.bool_]:
+def ridges_in(planes: NDArray, bar: NDArray, reach: int) -> NDArray[np.bool_]:
     """Values more than `bar` above the ground on both sides, across rows or columns."""
-    padded = np.pad(planes, ((0, 0), (REACH, REACH), (REACH, REACH)), constant_values=-np.inf)
-    near, middle, far = slice(-2 * REACH), slice(REACH, -REACH), slice(2 * REACH, None)
+    padded = np.pad(planes, ((0, 0), (reach, reach), (reach, reach)), constant_values=-np.inf)
+    near, middle, far = slice(-2 * reach), slice(reach, -reach), slice(2 * reach, None)
     ground = np.maximum(padded[:, near, middle], padded[:, far, middle])
     np.minimum(ground, np.maximum(padded[:, middle, near], padded[:, middle, far]), out=ground)
     return planes - ground > bar
+
+
+def mark_blobs(plane: NDArray, raised: NDArray[np.bool_], noise: float, found: NDArray[np.bool_]) -> None:
+    """A blob has steep sides and a ragged top, or sides too steep for any lens. A saturated top is neither."""
+    labels = ndimage.label(raised)[0]
+    boxes = ndimage.find_objects(labels)
+    for label in np.flatnonzero(np.bincount(labels[raised]) >= SMALLEST_BLOB):
+        box = boxes[label - 1]
+        if max(span.stop - span.start for span in box) > WIDEST_BLOB + 2:
+            continue
+        wider = tuple(slice(max(span.start - 2, 0), span.stop + 2) for span in box)
+        own = labels[wider] == label
+        height = plane[wider].astype(float) - np.median(plane[wider][~own])
+        top = height[own].max()
+        core = own & (height > top / 2)
+        if core.sum() < SMALLEST_BLOB or np.count_nonzero(height == top) > core.sum() / 4:
+            continue
+        # Second differences, since a smooth dome has large first ones too.
+        bends = np.abs(np.diff(height, 2))[core[:, 2:] & core[:, :-2]]
+        burst = np.median(bends) / 2 if len(bends) else 0
+        if core.sum() > (STEEP if burst > max(RAGGED * top, BURST * noise) else VERTICAL) * np.sum(height > 0.08 * top):
+            found[wider] |= own
 
 
 def mark_tracks(plane: NDArray, ridges: NDArray[np.bool_], noise: float, found: NDArray[np.bool_]) -> None:
