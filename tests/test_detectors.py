@@ -204,6 +204,12 @@ def test_neighbouring_frames_help_and_what_moves_is_not_smeared(film):
     assert rmse(result.model.transform(dirty[:1]), truth[:1]) < 1.3 * rmse(alone[:1], truth[:1])
 
 
+def test_a_fitted_model_can_be_told_to_take_each_frame_alone(film):
+    _, dirty, result = film
+    together, alone = (unspeck.clean_images(x, model=result.model, temporal=False).data for x in (dirty, dirty[3]))
+    np.testing.assert_allclose(together[3], alone, atol=1)
+
+
 def test_unrelated_pictures_are_no_series(grey_model):
     assert not grey_model.temporal_
 

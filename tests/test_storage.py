@@ -64,6 +64,13 @@ def test_other_files_are_refused(model_file, grey_model, tmp_path):
             load(tmp_path / "m")
 
 
+def test_a_format_1_file_with_a_detector_s_state_still_gives_the_same_output():
+    """It has a mosaic, a learnt defect map, guides and occlusions. Never make it again."""
+    model, stored = load(STORED / "format-1-detector.safetensors"), np.load(STORED / "format-1-detector.npz")
+    assert (model.temporal_, model.bayer_, model.defects_[9, 12, 0]) == (True, True, 255)
+    np.testing.assert_allclose(model.transform(stored["given"]), stored["data"], atol=1)
+
+
 def test_a_format_1_file_still_gives_the_same_output():
     """Users keep their models. Never make these two files again: a change that breaks them needs a migration."""
     with np.load(STORED / "format-1.npz") as stored:

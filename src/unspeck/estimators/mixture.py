@@ -146,7 +146,7 @@ class MixtureAutoencoder(TrainedModel, DetectorCleaner):
         planes = [self._as_planes(block) for block in blocks]
         marks = [marks_of(*pair, self.fill_missing) for pair in zip(planes, map(self._defects_in, blocks), strict=True)]
         guides = []
-        if self.temporal_:
+        if self.temporal_ and self.temporal:
             ends = [None if frame is None else self._as_guide(frame) for frame in beyond]
             guides = shifted(list(map(self._as_guide, blocks)), ends)
 

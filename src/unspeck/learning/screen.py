@@ -59,6 +59,9 @@ class Outline:
     def __getitem__(self, positions: Tensor | slice) -> "Outline":
         return Outline(self.values[:, positions], self.level[:, positions], self.deviation[:, positions])
 
+    def above(self, deviations: float) -> Tensor:
+        return self.values > self.level + deviations * self.deviation
+
     def judge(self, law: CorruptionLaw) -> Evidence:
         """The chance of corruption if clean values were Student's t, with 5 degrees, about the level."""
         values, present = self.values.nan_to_num(), ~self.values.isnan()
@@ -89,39 +92,40 @@ def show_guides(canvas: Canvas, guides: list[Tensor], law: CorruptionLaw) -> Non
 
 
 def screen(canvas: Canvas, law: CorruptionLaw, blobs: bool) -> Tensor:
-    """A rough chance of corruption for every value. `blobs` adds a wider look, for what fools a 5 x 5 median.
-
-    Drawn lines and focused spots are marked on the canvas as spared. Where hits have halos, all else that is bright
-    is marked as hidden: in plain sight, the pixels of one faint hit would vouch for each other.
-    The neighbours of a towering hit are then doubted.
-    """
-    outline = Outline.of(canvas.values, canvas.stride)
+    """A rough chance of corruption for every value. `blobs` adds a wider look, for what fools a 5 x 5 median."""
+    narrow = outline = Outline.of(canvas.values, canvas.stride)
     score = chances(outline, law)
-    bright = outline.values > outline.level + HALO_REACH * outline.deviation
     if blobs:
         outline = Outline.of(canvas.values, canvas.stride, spacing=2)
         score.clamp_min_(chances(outline, law))
-    canvas.hidden = (bright | (score > SUSPICION) & (outline.values > outline.level)) & law.haloed
+    if law.haloed:
+        # In plain sight, the pixels of one faint hit would vouch for each other.
+        canvas.hidden = narrow.above(HALO_REACH) | ((score > SUSPICION) & outline.above(0))
     canvas.spared.zero_()
     for channel, row in enumerate(score):
-        values, level, deviation = canvas.values[channel], outline.level[channel], outline.deviation[channel]
-        doubtful = (row > DOUBT).nonzero()[:, 0]
-        doubtful = doubtful[~torch.isin(values[doubtful], law.common_levels(channel))]
-        spots = doubtful[focused(canvas, values, doubtful, level, deviation)]
-        spared = torch.cat([drawn(canvas, law, channel, row > SUSPICION), spots])
-        if blobs:
-            outliers = doubtful[(row[doubtful] > SUSPICION) & ~torch.isin(values[doubtful], law.limits[channel])]
-            spared = torch.cat([spared, outliers[even_lines(canvas, values, outliers, level, deviation)]])
-        # In doubt, but below every bar of suspicion.
-        row[looks_real(canvas, law, channel, row > SUSPICION, level, deviation, blobs)] = 1.5 * DOUBT
-        row.masked_fill_(saturated(canvas, law, channel), 1.5 * DOUBT)
-        row[spared] = 0
-        canvas.spared[channel, spared] = True
+        allow_for_shapes(canvas, law, channel, row, outline, blobs)
     if law.haloed:
-        towering = (outline.values > outline.level + HALOED * outline.deviation) & (score > SUSPICION)
+        towering = outline.above(HALOED) & (score > SUSPICION)
         halos = reduce(torch.logical_or, (towering.roll(offset, 1) for offset in canvas.offsets[0, :ADJACENT].tolist()))
-        halos &= ~canvas.spared & ~canvas.values.isnan()
-        canvas.hidden |= halos
-        canvas.doubted, score = halos, score.maximum(halos * 0.9)
-    canvas.hidden &= ~canvas.spared
+        canvas.doubted = halos & ~canvas.spared & ~canvas.values.isnan()
+        canvas.hidden = (canvas.hidden | canvas.doubted) & ~canvas.spared
+        score = score.maximum(canvas.doubted * 0.9)
     return score
+
+
+def allow_for_shapes(
+    canvas: Canvas, law: CorruptionLaw, channel: int, score: Tensor, outline: Outline, blobs: bool
+) -> None:
+    """Lower one channel's `score` where outliers look real, and mark the plainest of them as spared."""
+    values, level, deviation = canvas.values[channel], outline.level[channel], outline.deviation[channel]
+    outlying, doubtful = score > SUSPICION, (score > DOUBT).nonzero()[:, 0]
+    doubtful = doubtful[~torch.isin(values[doubtful], law.common_levels(channel))]
+    spared = [drawn(canvas, law, channel, outlying), doubtful[focused(canvas, values, doubtful, level, deviation)]]
+    if blobs:
+        outliers = doubtful[outlying[doubtful] & ~torch.isin(values[doubtful], law.limits[channel])]
+        spared.append(outliers[even_lines(canvas, values, outliers, level, deviation)])
+    # In doubt, but below every bar of suspicion.
+    score[looks_real(canvas, law, channel, outlying, level, deviation, blobs)] = 1.5 * DOUBT
+    score.masked_fill_(saturated(canvas, law, channel), 1.5 * DOUBT)
+    score[torch.cat(spared)] = 0
+    canvas.spared[channel, torch.cat(spared)] = True
