@@ -7,13 +7,7 @@ import click
 
 from unspeck.cli import options
 from unspeck.cli.options import PATH
-from unspeck.cli.verbs import finish
-
-
-def failures_of(found: Any) -> dict[str, Any]:
-    for reason in found.failures.values():
-        click.echo(reason, err=True)
-    return {"failures": {str(path): reason for path, reason in found.failures.items()}}
+from unspeck.cli.verbs import failures_of, finish
 
 
 @click.command()

@@ -7,7 +7,7 @@ import click
 
 from unspeck.cli import options, tables
 from unspeck.cli.options import PATH
-from unspeck.cli.verbs import finish
+from unspeck.cli.verbs import failures_of, finish
 
 
 def refuse_as_output(output: Path, *inputs: Path | None) -> None:
@@ -69,12 +69,10 @@ def fit(
         else:
             model.fit_sources(stacks_in(found), found.note_failure)
     finally:
-        for reason in found.failures.values():
-            click.echo(reason, err=True)
+        failures = failures_of(found)
     save(model, output, overwrite=overwrite)
     lines, facts = describe_model(model)
-    failures = {str(path): why for path, why in found.failures.items()}
-    finish([*lines, *on_labels, f"Wrote {output}"], facts | {"failures": failures}, as_json)
+    finish([*lines, *on_labels, f"Wrote {output}"], facts | failures, as_json)
 
 
 @click.command()
@@ -98,8 +96,5 @@ def encode(
     refuse_as_output(output, model_path)
     check_targets([output], found, overwrite)
     samples, columns = encode_files(found, model, output, overwrite)
-    failures = {str(path): why for path, why in found.failures.items()}
-    for reason in failures.values():
-        click.echo(reason, err=True)
     line = f"Wrote {output}: {samples:,} samples, {columns:,} columns."
-    finish([line], {"samples": samples, "columns": columns, "failures": failures}, as_json)
+    finish([line], {"samples": samples, "columns": columns} | failures_of(found), as_json)

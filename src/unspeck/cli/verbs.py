@@ -11,6 +11,13 @@ from unspeck.cli import options, tables
 from unspeck.cli.options import PATH
 
 
+def failures_of(found: Any) -> dict[str, Any]:
+    """Print why each file of a collection failed, and return that as facts for `finish`."""
+    for reason in found.failures.values():
+        click.echo(reason, err=True)
+    return {"failures": {str(path): reason for path, reason in found.failures.items()}}
+
+
 def finish(lines: list[str], facts: dict[str, Any], as_json: bool) -> None:
     """Print the result, and exit with status 1 if any file failed."""
     # A name that is not valid UTF-8 must not stop the summary.

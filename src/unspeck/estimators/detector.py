@@ -88,8 +88,10 @@ class DetectorCleaner(InductiveCleaner):
         return not isinstance(self.defects, bool | np.bool_)
 
     def _check_map(self, sources: Sequence[Source]) -> None:
-        height, width, channels = as_map(self.defects).shape if self._map_is_given else (0, 0, 0)
-        for source in sources if channels else ():
+        if not self._map_is_given:
+            return
+        height, width, channels = as_map(self.defects).shape
+        for source in sources:
             if source.shape[1:3] != (height, width) or channels not in (1, source.kind.channels):
                 raise InputError(
                     f"{source.name} has {source.kind.channels}-channel frames of {source.shape[1]} x {source.shape[2]} "

@@ -2,10 +2,10 @@
 
 import base64
 import io
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
@@ -14,6 +14,7 @@ from unspeck.io.atomic import new_file
 from unspeck.io.png import encode
 from unspeck.workflow.findings import Summary
 from unspeck.workflow.gallery import Gallery
+from unspeck.workflow.pages import render_page
 
 MOST_ROWS = 2000
 COLOURS = {"stuck": "#c2410c", "random": "#2563eb", "bright": "#c2410c", "dark": "#2563eb"}
@@ -62,11 +63,14 @@ def chart(corruption: Corruption) -> bytes:
 
 
 def write_report(path: Path, source: Path, summary: Summary, gallery: Gallery, overwrite: bool) -> None:
-    environment = Environment(loader=PackageLoader("unspeck.workflow"), autoescape=True, undefined=StrictUndefined)
-    environment.filters["picture"] = lambda pixels: data_uri(encode(pixels))
-    environment.filters["percent"] = lambda share: f"{100 * share:.3g}%"
-    environment.filters["short"] = lambda file: file.relative_to(source) if source.is_dir() else file.name
-    page = environment.get_template("report.html").render(
+    filters: dict[str, Callable] = {
+        "picture": lambda pixels: data_uri(encode(pixels)),
+        "percent": lambda share: f"{100 * share:.3g}%",
+        "short": lambda file: file.relative_to(source) if source.is_dir() else file.name,
+    }
+    page = render_page(
+        "report.html",
+        filters,
         title=source.resolve().name,
         summary=summary,
         rows=sorted(summary.files, key=lambda file: -file.rate)[:MOST_ROWS],
@@ -74,4 +78,4 @@ def write_report(path: Path, source: Path, summary: Summary, gallery: Gallery, o
         charts={kind: data_uri(chart(model.corruption_)) for kind, model in summary.models.items()},
     )
     with new_file(path, overwrite) as stream:
-        stream.write(page.encode(errors="replace"))
+        stream.write(page)

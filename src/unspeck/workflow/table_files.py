@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from tqdm import tqdm
 
 from unspeck.data.errors import InputError, OutputError
@@ -20,11 +19,12 @@ from unspeck.io.discovery import Collection
 from unspeck.io.tables.opening import open_table
 from unspeck.io.tables.table_file import Dialect
 from unspeck.workflow.destinations import check_targets
+from unspeck.workflow.features import FORMULA_STARTS
+from unspeck.workflow.pages import render_page
 from unspeck.workflow.table_findings import TableSummary, understood
 from unspeck.workflow.tables import Change, Judge, changes_in, table_model
 
 PathLike = str | os.PathLike[str]
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def check_table_targets(targets: list[Path | None], inputs: list[Path | None], overwrite: bool) -> None:
@@ -100,13 +100,15 @@ def judged_blocks(summary: TableSummary, changes_list: Any, unusual_list: Any) -
 
 
 def report_page(summary: TableSummary) -> bytes:
-    environment = Environment(loader=PackageLoader("unspeck.workflow"), autoescape=True, undefined=StrictUndefined)
-    environment.filters["plain"] = plain
     worst = sorted(np.flatnonzero(summary.edited), key=lambda place: -summary.edited[place])
-    page = environment.get_template("table.html").render(
-        title=summary.table.path.name, summary=summary, labels=summary.table.labels, worst=worst
+    return render_page(
+        "table.html",
+        {"plain": plain},
+        title=summary.table.path.name,
+        summary=summary,
+        labels=summary.table.labels,
+        worst=worst,
     )
-    return page.encode(errors="replace")
 
 
 def clean_table_file(
