@@ -21,7 +21,7 @@ BRIEF = {"max_iter": 5, "width": 8, "depth": 1}
 def test_the_public_names():
     assert set(unspeck.__all__) == {
         *("clean_images", "clean_files", "find_defects", "MixtureAutoencoder", "Result", "Summary", "save", "load"),
-        *("UnspeckError", "InputError", "OutputError", "corruption", "io", "metrics"),
+        *("UnspeckError", "InputError", "OutputError", "corruption", "io", "metrics", "checkpoint"),
         *("RobustAutoencoder", "RobustPCA", "DeepRobustEncoder", "ContrastiveEncoder", "baselines"),
         *("clean_table", "clean_table_file", "TableMixture", "TableResult"),
     }

@@ -11,6 +11,7 @@ from .estimators.mixture import MixtureAutoencoder as MixtureAutoencoder
 from .estimators.robust_autoencoder import RobustAutoencoder as RobustAutoencoder
 from .estimators.robust_pca import RobustPCA as RobustPCA
 from .estimators.table_mixture import TableMixture as TableMixture
+from .models.checkpoints import checkpoint as checkpoint
 from .models.storage import load as load
 from .models.storage import save as save
 from .workflow.arrays import Result as Result

@@ -7,6 +7,7 @@ import click
 
 from unspeck.cli import options, tables
 from unspeck.cli.options import PATH
+from unspeck.cli.training import across_ranks, checkpointed
 from unspeck.cli.verbs import failures_of, finish
 
 
@@ -28,6 +29,7 @@ def refuse_as_output(output: Path, *inputs: Path | None) -> None:
 @options.axes
 @options.detector_options
 @options.model_options
+@click.option("--resume", is_flag=True, help="Go on from the checkpoint that a killed fit left beside the output.")
 @options.overwrite
 @options.as_json
 @tables.fits
@@ -38,11 +40,15 @@ def fit(
     labels: Path | None,
     views: Path | None,
     axes: str | None,
+    resume: bool,
     overwrite: bool,
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Learn a model, to use later with `clean --model` or `encode`."""
+    """Learn a model, to use later with `clean --model` or `encode`.
+
+    Under `torchrun -m unspeck fit`, the processes train one network together.
+    """
     from unspeck.estimators.encoder import Learner
     from unspeck.io.discovery import find_images
     from unspeck.models.storage import save
@@ -63,14 +69,17 @@ def fit(
     found, on_labels = find_images(source, axes), []
     check_targets([output], found, overwrite)
     set_aside(found, [given["defects"]] * bool(given["defects"]))
-    try:
-        if isinstance(model, Learner):
-            on_labels = fit_learner(found, model, labels or views)
-        else:
-            model.fit_sources(stacks_in(found), found.note_failure)
-    finally:
-        failures = failures_of(found)
-    save(model, output, overwrite=overwrite)
+    with across_ranks(model) as first, checkpointed(model, output, resume):
+        try:
+            if isinstance(model, Learner):
+                on_labels = fit_learner(found, model, labels or views)
+            else:
+                model.fit_sources(stacks_in(found), found.note_failure)
+        finally:
+            failures = failures_of(found) if first else {}
+        if not first:
+            return
+        save(model, output, overwrite=overwrite)
     lines, facts = describe_model(model)
     finish([*lines, *on_labels, f"Wrote {output}"], facts | failures, as_json)
 

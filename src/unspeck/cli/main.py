@@ -10,6 +10,7 @@ from unspeck.cli import verbs
 from unspeck.cli.detector import check, defects
 from unspeck.cli.learn import encode, fit
 from unspeck.cli.reproduce import reproduce
+from unspeck.cli.training import refuse_torchrun
 from unspeck.data.errors import UnspeckError
 
 
@@ -36,6 +37,8 @@ def unspeck() -> None:
 
     It needs no clean data and no tuning.
     """
+    if (verb := click.get_current_context().invoked_subcommand) != "fit":
+        refuse_torchrun(f"`unspeck {verb}`")
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ import click
 
 from unspeck.cli import options
 from unspeck.cli.options import PATH
+from unspeck.cli.training import refuse_torchrun
 
 Outcome = tuple[list[str], dict[str, Any]]
 
@@ -90,6 +91,7 @@ def fit(source: Path, output: Path, overwrite: bool, **given: Any) -> Outcome:
     from unspeck.workflow.table_files import check_table_targets, survey
     from unspeck.workflow.table_findings import describe_table_model, understood
 
+    refuse_torchrun("A table's fit")
     model = model_from(given)
     check_table_targets([output], [source], overwrite)
     summary = survey(source, model, **given)

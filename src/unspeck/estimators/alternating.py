@@ -9,7 +9,7 @@ from torch import Tensor
 from unspeck.estimators.autoencoder import AutoencoderCleaner, Objective
 from unspeck.estimators.inputs import check_number, check_word
 from unspeck.learning.objectives import ChalapathyObjective, ZhouObjective, solve_frozen
-from unspeck.learning.patches import shuffled
+from unspeck.learning.patches import Shuffled
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -49,8 +49,8 @@ class RDA(AutoencoderCleaner):
         if self.autoencoder_.pictorial:
             crops = torch.cat(list(islice(self._batches(crops, generator), steps_per_round)))
         else:
-            crops = crops[next(shuffled(len(crops), steps_per_round * self.batch_size_, generator))]
-        order = shuffled(len(crops), self.batch_size_, generator)
+            crops = crops[next(Shuffled(len(crops), steps_per_round * self.batch_size_, generator))]
+        order = Shuffled(len(crops), self.batch_size_, generator)
         return ZhouObjective(self.autoencoder_, crops, order, self.sparsity_weight, self.sparsity == "l2,1")
 
     def _forward(self, frames: Tensor) -> Tensor:

@@ -23,8 +23,9 @@ from unspeck.estimators.reconstructing import ReconstructingCleaner
 from unspeck.estimators.survey import FENCE_REACH, Survey, block_for, code_for_rows, survey_pictures, survey_rows
 from unspeck.estimators.trained import TrainedModel, set_weights, weights_of
 from unspeck.learning.autoencoders import BLOCKS, HALO, NETWORKS, Autoencoder, Design, check_size, initialise
+from unspeck.learning.devices import generator_on
 from unspeck.learning.growth import WATCHES, Growth, Watch, estimate_errors
-from unspeck.learning.patches import PATCH, batches
+from unspeck.learning.patches import PATCH, Patches, Samples
 from unspeck.learning.soap import ADAM, SPARING
 from unspeck.learning.training import train
 from unspeck.maths.chunks import chunks
@@ -119,7 +120,7 @@ class AutoencoderCleaner(TrainedModel, ReconstructingCleaner, InductiveCleaner):
         return self.autoencoder_(frames)
 
     def _batches(self, crops: Tensor, generator: torch.Generator) -> Iterator[Tensor]:
-        return batches(crops, self.batch_size_, self.autoencoder_.pictorial, generator)
+        return (Patches if self.autoencoder_.pictorial else Samples)(crops, self.batch_size_, generator)
 
     def _choose_network(self, sources: list[Source]) -> str:
         sizes = {source.shape[1:3] for source in sources}
@@ -170,13 +171,13 @@ class AutoencoderCleaner(TrainedModel, ReconstructingCleaner, InductiveCleaner):
         network, generator = self.autoencoder_, torch.Generator().manual_seed(seed)
         initialise(network, generator)
         crops.view(-1, network.design.inputs).clamp_(*network.bounds)
-        schedule = self._full_schedule(OPTIMISERS[self.optimizer])
         with self._on_device(network) as device:
-            crops = crops.to(device)
+            crops, generator = crops.to(device), generator_on(device, generator)
+            schedule = self._schedule(OPTIMISERS[self.optimizer], seed, [crops, network.bounds, network.design])
             objective = self._objective(crops, generator)
             if network.pictorial:
-                probes = next(batches(crops, PROBES, True, generator))
-                dice = torch.rand(probes.shape, generator=generator).to(device)
+                probes = next(Patches(crops, PROBES, generator))
+                dice = torch.rand(probes.shape, generator=generator, device=device)
                 measure = partial(estimate_errors, self._forward, probes, dice) if self.n_components == "auto" else None
                 objective = Growth(network, objective, self.max_iter_, measure, self._watch)
             steps, self.loss_curve_ = train(network, objective, schedule)

@@ -1,7 +1,6 @@
 """Our own encoder, which cleans pictures before it learns from them."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -21,9 +20,8 @@ from unspeck.estimators.model import Arrays, Facts
 from unspeck.estimators.survey import SURVEY_VALUES
 from unspeck.estimators.trained import TrainedModel, set_weights, weights_of
 from unspeck.learning.autoencoders import initialise
-from unspeck.learning.contrast import Augmentation, ContrastiveObjective, Embedder, resemble_mirror_images, warp
+from unspeck.learning.contrast import Augmentation, ContrastiveObjective, Embedder, Pairs, resemble_mirror_images
 from unspeck.learning.lighting import even_out, is_unevenly_lit
-from unspeck.learning.patches import shuffled
 from unspeck.learning.soap import SPARING
 from unspeck.learning.training import train
 from unspeck.maths.graphs import UNKNOWN
@@ -161,19 +159,18 @@ class ContrastiveEncoder(TrainedModel, Encoder):
         return self._train(self._standard(pictures), labels, seed)
 
     def _train(self, pictures: Tensor, labels: NDArray[np.intp], seed: int) -> int:
-        generator, rng = torch.Generator().manual_seed(seed), np.random.default_rng(seed)
+        generator = torch.Generator().manual_seed(seed)
         self.embedder_ = network = Embedder(pictures.shape[1], self.width, self.n_components)
         initialise(network, generator)
         self._plan(int(np.clip(30 * len(pictures) ** 0.5, 200, 3000)), 100)
-        schedule = self._full_schedule(SPARING)
         auto = 0.1 + 0.2 * float(np.mean(labels == UNKNOWN))
         self.temperature_ = auto if self.temperature == "auto" else float(self.temperature)
         few = pictures[:: 1 + len(pictures) // 2048]
         self.flip_ = resemble_mirror_images(few) if self.flip == "auto" else bool(self.flip)
         augmentation = Augmentation(self.rotation, self.zoom, self.shift, self.flip_)
         with self._on_device(network) as device:
-            pictures, order = pictures.to(device), shuffled(len(pictures), self.batch_size_, generator)
-            view = partial(warp, most=augmentation, generator=generator)
-            objective = ContrastiveObjective(network, pictures, labels, view, order, self.temperature_, rng)
-            steps, self.loss_curve_ = train(network, objective, schedule)
+            pictures = pictures.to(device)
+            pairs = Pairs(pictures, labels, self.batch_size_, generator)
+            objective = ContrastiveObjective(network, pictures, pairs, augmentation, self.temperature_)
+            steps, self.loss_curve_ = train(network, objective, self._schedule(SPARING, seed, [pictures, labels]))
         return steps

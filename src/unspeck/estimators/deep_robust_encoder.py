@@ -1,6 +1,7 @@
 """The Deep Robust Encoder, as a scikit-learn estimator."""
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +15,10 @@ from unspeck.estimators.encoder import shortened
 from unspeck.estimators.inputs import check_flag, check_number, draw_seed
 from unspeck.estimators.stacked import StackedEncoder
 from unspeck.estimators.survey import Survey, extremes, survey_rows
-from unspeck.learning.patches import shuffled
+from unspeck.learning.checkpoints import resume
+from unspeck.learning.patches import Shuffled
 from unspeck.learning.soap import ADAM
-from unspeck.learning.stack import cut_batch, encoder_loss, minimise
+from unspeck.learning.stack import Stack, cut_batch, encoder_loss, minimise
 from unspeck.learning.training import Schedule, train
 from unspeck.maths.graphs import locality, neighbours, similarities, whitened_directions
 from unspeck.solvers.dictionary import fit_dictionary
@@ -38,6 +40,16 @@ class Settings(NamedTuple):
     rank_weight: Any
     data_weight: float
     weight_decay: float
+
+
+@dataclass
+class Alternation:
+    """What one round hands on to the next."""
+
+    network: Stack
+    D: NDArray
+    order: Shuffled
+    residuals: list[float]
 
 
 # By `literal`, then by `supervised`.
@@ -132,12 +144,14 @@ class DeepRobustEncoder(StackedEncoder):
     def _fit_rows(self, X: NDArray[np.float32], labels: NDArray[np.intp]) -> int:
         chosen = {name: getattr(self, name) for name in Settings._fields if getattr(self, name) != "auto"}
         self.settings_ = settings = AUTO[bool(self.literal), bool(self.supervised)]._replace(**chosen)
-        generator = torch.Generator().manual_seed(draw_seed(self.random_state))
+        seed = draw_seed(self.random_state)
+        generator = torch.Generator().manual_seed(seed)
         deviations, V = self._start(X, generator, bool(self.literal))
         noise = min(float(deviations[len(deviations) // 4]) ** 2, MOST_NOISE) if len(deviations) else 0.0
         Z, S = self._graphs(X if self.literal else whitened_directions(X, deviations, V), labels)
         rank_unit, size = 1 if self.literal else (noise * len(X)) ** 0.5, float(np.linalg.norm(X)) or 1
-        network, D = self.stack_, X
+        network = self.stack_
+        state = Alternation(network, X, Shuffled(len(X), BATCH_SIZE, generator), [])
 
         def train_network(targets: NDArray, graph_weight: float, steps: int) -> None:
             wanted, weights = torch.from_numpy(targets).to(rows), (graph_weight, settings.weight_decay * noise)
@@ -146,24 +160,28 @@ class DeepRobustEncoder(StackedEncoder):
                 return minimise(network, lambda: encoder_loss(network, batch, *weights), steps)
 
             def objective(_step: int) -> Tensor:
-                return encoder_loss(network, cut_batch(rows, wanted, S, next(order)), *weights)
+                return encoder_loss(network, cut_batch(rows, wanted, S, next(state.order)), *weights)
 
             train(network, objective, Schedule(20 * steps, BATCH_RATE, -np.inf, tuning=ADAM))
             return None
 
         def alternate() -> float:
-            nonlocal D
-            train_network(targets := Z @ D, settings.graph_weight, self.n_steps)
+            train_network(targets := Z @ state.D, settings.graph_weight, self.n_steps)
             with torch.no_grad():
                 Xbar = network(rows)[-1].cpu().numpy()
             if settings.rank_weight is not None:
                 weight = settings.rank_weight * rank_unit
-                D = fit_dictionary(Xbar, Z, X, D, weight, settings.data_weight, DICTIONARY_STOPPING)
-            return float(np.linalg.norm(Z @ D - targets)) / size
+                state.D = fit_dictionary(Xbar, Z, X, state.D, weight, settings.data_weight, DICTIONARY_STOPPING)
+            state.residuals.append(float(np.linalg.norm(Z @ state.D - targets)) / size)
+            save_if_due()
+            return state.residuals[-1]
 
         with self._on_device(network) as device:
-            rows, order = torch.from_numpy(X).to(device), shuffled(len(X), BATCH_SIZE, generator)
-            train_network(X, 0, self.n_steps if self.literal else self.n_steps // 3 + 1)
-            self.residuals_ = iterate(alternate, Stopping(self.max_iter, self.tol, self.verbose))
-        self.dictionary_ = self.scaling_.undo(D)
+            rows = torch.from_numpy(X).to(device)
+            save_if_due = resume(state, self._given(seed, [X, labels]), device)
+            if not state.residuals:
+                train_network(X, 0, self.n_steps if self.literal else self.n_steps // 3 + 1)
+            rounds = chain(state.residuals.copy(), iter(alternate, None))  # those that are done, and then new ones
+            self.residuals_ = iterate(rounds.__next__, Stopping(self.max_iter, self.tol, self.verbose))
+        self.dictionary_ = self.scaling_.undo(state.D)
         return len(self.residuals_)

@@ -30,8 +30,8 @@ from unspeck.learning.marks import marks_of
 from unspeck.learning.mixture import Mixture
 from unspeck.learning.restoring import restore
 from unspeck.learning.screen import DOUBT
+from unspeck.learning.soap import Tuning
 from unspeck.learning.summary import summarise
-from unspeck.learning.training import Schedule
 
 PACKING = Packing(planes=2, halo=16, grid=2, size_class=32, batch_values=2**20)
 
@@ -126,7 +126,7 @@ class MixtureAutoencoder(TrainedModel, DetectorCleaner):
         )
 
         self._plan(*plan(int(np.isfinite(crops).any(axis=-1).sum()), crops.shape[-1]))
-        schedule = Schedule(self.max_iter_, self.learning_rate, self.tol, self.max_seconds, self.verbose)
+        schedule = self._schedule(Tuning(), seed, list(scene), self.tol)
         steps, self.loss_curve_ = fit_mixture(self.mixture_, scene, self.batch_size_, schedule, seed)
         self.mixture_.cpu()
         return steps

@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from unspeck.data.errors import InputError
 from unspeck.estimators.encoder import Encoder, RowLearner, shortened
@@ -15,9 +14,9 @@ from unspeck.estimators.model import Arrays, Facts
 from unspeck.estimators.survey import FENCE_REACH, Survey, survey_rows
 from unspeck.estimators.trained import NetworkModel, TrainedModel, set_weights, weights_of
 from unspeck.learning.autoencoders import MAX_WEIGHTS
-from unspeck.learning.patches import shuffled
+from unspeck.learning.devices import generator_on
 from unspeck.learning.soap import ADAM
-from unspeck.learning.stack import Stack, masking_loss
+from unspeck.learning.stack import MaskingObjective, Stack
 from unspeck.learning.training import train
 from unspeck.maths.robust import spaced
 from unspeck.maths.spectra import principal_axes
@@ -107,15 +106,12 @@ class DAE(TrainedModel, StackedEncoder):
         return shortened(survey_rows(few, FENCE_REACH, centred=True))
 
     def _fit_rows(self, X: NDArray[np.float32], labels: NDArray[np.intp]) -> int:
-        generator = torch.Generator().manual_seed(draw_seed(self.random_state))
+        seed = draw_seed(self.random_state)
+        generator = torch.Generator().manual_seed(seed)
         self._start(X, generator)
         self._plan(int(np.clip(20 * len(X) ** 0.5, 200, 4000)), 128)
-        schedule = self._full_schedule(ADAM)
         with self._on_device(self.stack_) as device:
-            rows, order = torch.from_numpy(X).to(device), shuffled(len(X), self.batch_size_, generator)
-
-            def objective(_step: int) -> Tensor:
-                return masking_loss(self.stack_, rows[next(order)], self.masking, generator)
-
-            steps, self.loss_curve_ = train(self.stack_, objective, schedule)
+            rows, generator = torch.from_numpy(X).to(device), generator_on(device, generator)
+            objective = MaskingObjective(self.stack_, rows, self.batch_size_, self.masking, generator)
+            steps, self.loss_curve_ = train(self.stack_, objective, self._schedule(ADAM, seed, [X]))
         return steps

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import nn
 from unspeck.data.source import Source
 from unspeck.estimators.inputs import check_number, check_seed
 from unspeck.estimators.model import Arrays, Model
+from unspeck.learning.checkpoints import Given
 from unspeck.learning.devices import choose_device
 from unspeck.learning.soap import Tuning
 from unspeck.learning.training import Schedule
@@ -37,6 +39,12 @@ class NetworkModel(Model):
         # The caller may have turned gradients off.
         with torch.inference_mode(False), torch.enable_grad(), super()._fitting(sources):
             yield
+
+    def _given(self, seed: int, data: list[Any]) -> Given:
+        """All that decides the result of training on these prepared arrays."""
+        settings = {name: value for name, value in self.get_params().items() if name != "verbose"}
+        device = choose_device(self.device).type
+        return settings | {"method": type(self).__name__, "device": device, "random_state": seed, "data": data}
 
     @contextmanager
     def _on_device(self, module: nn.Module) -> Iterator[torch.device]:
@@ -78,9 +86,10 @@ class TrainedModel(NetworkModel):
         self.max_iter_ = steps if self.max_iter == "auto" else int(self.max_iter)
         self.batch_size_ = batch_size if self.batch_size == "auto" else int(self.batch_size)
 
-    def _full_schedule(self, tuning: Tuning) -> Schedule:
-        """All the planned steps, with no early stop on convergence."""
-        return Schedule(self.max_iter_, self.learning_rate, -np.inf, self.max_seconds, self.verbose, tuning)
+    def _schedule(self, tuning: Tuning, seed: int, data: list[Any], tol: float = -np.inf) -> Schedule:
+        """The planned steps. With no `tol`, convergence does not cut them short."""
+        given = self._given(seed, data) | {"max_iter": self.max_iter_, "batch_size": self.batch_size_}
+        return Schedule(self.max_iter_, self.learning_rate, tol, self.max_seconds, self.verbose, tuning, given)
 
 
 def weights_of(module: nn.Module) -> Arrays:

@@ -41,7 +41,7 @@ class Batches:
         self.pixels = pixels[self._shuffle(len(pixels), pixels.device)]
         self.size = min(size, len(pixels))
         self.chances = canvas.values.new_ones(len(pixels))
-        self.pending: list[Batch] = []
+        self.pending: list[tuple[Tensor, ...]] = []
 
     def favour_contrast(self, canvas: Canvas) -> None:
         self.chances, self.pending = chances_by_contrast(canvas, self.pixels), []
@@ -56,8 +56,8 @@ class Batches:
                 column.chunk(max(1, len(drawn) // self.size))
                 for column in (self.pixels[drawn], views, self.chances[drawn])
             )
-            self.pending = [Batch(*parts) for parts in zip(*columns, strict=True)]
-        return self.pending.pop()
+            self.pending = list(zip(*columns, strict=True))
+        return Batch(*self.pending.pop())
 
     def _shuffle(self, count: int, device: torch.device) -> Tensor:
         return torch.randperm(count, generator=self.generator).to(device)

@@ -4,7 +4,6 @@ The loss is that of Khosla et al. 2020, "Supervised contrastive learning", eq. 2
 """
 
 import math
-from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unspeck.learning.autoencoders import Layer
-from unspeck.learning.devices import has_bfloat16
+from unspeck.learning.devices import generator_on, has_bfloat16
+from unspeck.learning.patches import Shuffled
+from unspeck.learning.ranks import BatchNorm, shared_out
 from unspeck.maths.graphs import UNKNOWN, neighbours, unit_rows
 
 PARTNERS = 2
@@ -32,7 +33,7 @@ class Embedder(nn.Module):
         self.layers = nn.Sequential()
         for at in range(4):
             convolution = Layer(sizes[at], sizes[at + 1], 3, 2 if at else 1, gain=2**0.5, bias=False)
-            self.layers.extend(nn.Sequential(convolution, nn.BatchNorm2d(sizes[at + 1]), nn.ReLU(inplace=True)))
+            self.layers.extend(nn.Sequential(convolution, BatchNorm(sizes[at + 1]), nn.ReLU(inplace=True)))
         self.head = Layer(4 * sizes[-1], size)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -58,7 +59,7 @@ class Augmentation(NamedTuple):
 
 def warp(pictures: Tensor, most: Augmentation, generator: torch.Generator) -> Tensor:
     """A random view of each picture."""
-    dice = (2 * torch.rand(6, len(pictures), generator=generator) - 1).to(pictures.device)
+    dice = 2 * torch.rand(6, len(pictures), generator=generator, device=pictures.device) - 1
     angle, (height, width) = dice[0] * math.radians(most.rotation), pictures.shape[2:]
     across, down = (1 + most.zoom) ** dice[1:3]
     across = across * dice[3].sign() if most.flip else across
@@ -98,35 +99,47 @@ def mutual_neighbours(pictures: Tensor) -> NDArray[np.intp]:
     return np.column_stack([everyone, np.where(mutual, near, everyone[:, None])])
 
 
-class ContrastiveObjective:
-    """Each picture meets a partner: another of its class, or else itself or a mutual neighbour."""
+class Pairs(Shuffled):
+    """Batches of pictures and then their partners: another of the class, or else itself or a mutual neighbour."""
 
-    def __init__(
-        self,
-        network: Embedder,
-        pictures: Tensor,
-        labels: NDArray[np.intp],
-        view: Callable[[Tensor], Tensor],
-        order: Iterator[Tensor],
-        temperature: float,
-        rng: np.random.Generator,
-    ) -> None:
-        self.network, self.pictures, self.view, self.order = network, pictures, view, order
-        self.temperature, self.rng, self.unknown = temperature, rng, labels == UNKNOWN
-        everyone = np.arange(len(labels))
+    FIXED = ("device", "unknown", "groups", "by_group", "first", "last", "partners")
+
+    def __init__(self, pictures: Tensor, labels: NDArray[np.intp], size: int, generator: torch.Generator) -> None:
+        super().__init__(len(pictures), size, generator)
+        self.device, self.rng = pictures.device, np.random.default_rng(generator.initial_seed())
+        everyone, self.unknown = np.arange(len(labels)), labels == UNKNOWN
         self.groups = np.where(self.unknown, len(labels) + everyone, labels)
         self.by_group = np.argsort(self.groups)
         ordered = self.groups[self.by_group]
         self.first, self.last = ordered.searchsorted(self.groups, "left"), ordered.searchsorted(self.groups, "right")
         self.partners = mutual_neighbours(pictures) if self.unknown.any() else everyone[:, None]
 
-    def __call__(self, step: int) -> Tensor:
-        chosen = next(self.order).numpy()
+    def new_pass(self) -> Tensor:
+        batches = [np.concatenate([chosen, self.partners_of(chosen)]) for chosen in super().new_pass().numpy()]
+        return torch.from_numpy(np.stack(batches)).to(self.device, non_blocking=True)
+
+    def partners_of(self, chosen: NDArray[np.intp]) -> NDArray[np.intp]:
         classmates = self.by_group[self.rng.integers(self.first[chosen], self.last[chosen])]
         near = self.partners[chosen, self.rng.integers(self.partners.shape[1], size=len(chosen))]
-        views = self.view(self.pictures[np.concatenate([chosen, np.where(self.unknown[chosen], near, classmates)])])
-        with torch.autocast(views.device.type, torch.bfloat16, enabled=has_bfloat16(views.device)):
-            features = self.network(views)
-        return contrastive_loss(
-            features, torch.from_numpy(self.groups[chosen]).to(views.device).repeat(2), self.temperature
-        )
+        return np.where(self.unknown[chosen], near, classmates)
+
+
+class ContrastiveObjective:
+    """The loss on a view of each picture in the next batch of `pairs`."""
+
+    FIXED = ("network", "pictures", "groups", "bfloat16")
+
+    def __init__(
+        self, network: Embedder, pictures: Tensor, pairs: Pairs, augmentation: Augmentation, temperature: float
+    ) -> None:
+        self.network, self.pictures, self.pairs = network, pictures, pairs
+        self.augmentation, self.temperature = augmentation, temperature
+        self.groups = torch.from_numpy(pairs.groups).to(pictures.device)
+        self.generator, self.bfloat16 = generator_on(pictures.device, pairs.generator), has_bfloat16(pictures.device)
+
+    def __call__(self, step: int) -> Tensor:
+        chosen = next(self.pairs)
+        views = warp(self.pictures[chosen], self.augmentation, self.generator)
+        with torch.autocast(views.device.type, torch.bfloat16, enabled=self.bfloat16):
+            features = shared_out(lambda part: self.network(views[part]), len(views))
+        return contrastive_loss(features, self.groups[chosen[: self.pairs.size]].repeat(2), self.temperature)

@@ -21,3 +21,8 @@ def has_bfloat16(device: torch.device) -> bool:
         return torch.cuda.is_bf16_supported(including_emulation=False)
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("amx_bf16") or capabilities.get("avx512_bf16"))
+
+
+def generator_on(device: torch.device, generator: torch.Generator) -> torch.Generator:
+    """`generator` itself on a CPU, and one with its seed elsewhere, so that no step waits for a copy of its draws."""
+    return generator if device.type == "cpu" else torch.Generator(device).manual_seed(generator.initial_seed())

@@ -10,6 +10,7 @@ from unspeck.learning.devices import has_bfloat16
 from unspeck.learning.law import CorruptionLaw, crowd_sizes
 from unspeck.learning.marks import LONELY
 from unspeck.learning.mixture import GROUP, Mixture, Verdict
+from unspeck.learning.ranks import shared_out
 from unspeck.learning.screen import Outline, screen, show_guides
 from unspeck.learning.tally import Tally, measure_crowding, shows_halos
 from unspeck.learning.training import Schedule, train
@@ -39,7 +40,7 @@ def fit_mixture(
     generator = torch.Generator().manual_seed(seed)
     mixture.predictor.initialise(generator)
     objective = MixtureObjective(mixture.to(scene.frames.device), scene, batch_size, generator)
-    return train(mixture.predictor, objective, schedule)
+    return train(mixture, objective, schedule)
 
 
 def start_cold(law: CorruptionLaw, canvas: Canvas, pixels: Tensor) -> None:
@@ -67,6 +68,8 @@ def loss(verdict: Verdict, chances: Tensor, ignored: Tensor) -> Tensor:
 class MixtureObjective:
     """Called with a step number, takes the E-step on the next batch and returns its loss."""
 
+    FIXED = ("guides", "marked", "gaps", "bfloat16")
+
     def __init__(self, mixture: Mixture, scene: Scene, batch_size: int, generator: torch.Generator) -> None:
         canvas = Canvas(scene.frames.masked_fill(scene.marks > LONELY, torch.nan))
         self.mixture, self.canvas, self.guides = mixture, canvas, scene.guides
@@ -88,7 +91,13 @@ class MixtureObjective:
             self.batch = next(self.batches)
         channels, (positions, views, chances) = self.mixture.groups[group], self.batch
         guided, veils = int(GUIDED_SHARE * len(positions)) * bool(self.guides), self.veils(channels, self.batch)
-        verdict = self.mixture(self.canvas, group, positions, views, veils, self.bfloat16, guided)
+
+        def judge(part: slice) -> Verdict:
+            own_veils = None if veils is None else veils[:, part]
+            own_guided = max(0, part.stop - max(part.start, len(positions) - guided))
+            return self.mixture(self.canvas, group, positions[part], views[part], own_veils, self.bfloat16, own_guided)
+
+        verdict = shared_out(judge, len(positions), axis=-1)
 
         # Only plain windows have a say in the law and the suspects. Guides would blame what has moved.
         plain = slice(0 if veils is None else veils.shape[1], len(positions) - guided)

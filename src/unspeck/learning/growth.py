@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from unspeck.learning.autoencoders import Autoencoder
+from unspeck.learning.ranks import agreed
 
 FIRST_SHARE = 0.06  # of the code, which is open from the start
 START, END = 0.05, 0.6  # of training, between which the rest opens
@@ -58,6 +59,8 @@ def estimate_errors(restore: Callable[[Tensor], Tensor], frames: Tensor, dice: T
 class Growth:
     """Wraps an objective. With no `measure`, the whole code opens on schedule."""
 
+    FIXED = ("network", "measure")
+
     def __init__(
         self,
         network: Autoencoder,
@@ -82,7 +85,7 @@ class Growth:
             self.network.open = min(self.network.open + more, self.network.design.code)
         due = (step + 1) % max(self.steps // CHECKS, 25) == 0
         if self.measure and due and START * self.steps <= step < self.watch.until * self.steps:
-            self.check(self.measure())
+            self.check(Errors(*map(agreed, self.measure())))
         if self.pace and self.sound and step >= self.watch.until * self.steps:
             self.retreat(UNWATCHED)
         return self.objective(step)

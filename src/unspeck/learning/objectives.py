@@ -12,6 +12,7 @@ from torch import Tensor
 
 from unspeck.learning.autoencoders import Autoencoder
 from unspeck.learning.devices import has_bfloat16
+from unspeck.learning.ranks import shared_out
 from unspeck.maths.proximal import shrink_groups, soft_threshold
 
 # By block. In mostly empty pictures, the ratio takes for corruption whatever a small code cannot yet draw.
@@ -48,7 +49,7 @@ def run(network: Autoencoder, frames: Tensor) -> Tensor:
     """A forward pass for training, in bfloat16 where that is faster."""
     large = network.pictorial or (network.design.inputs >= FEWEST_FOR_BFLOAT16 and network.design.network != "linear")
     with torch.autocast(frames.device.type, torch.bfloat16, enabled=large and has_bfloat16(frames.device)):
-        return network(frames)
+        return shared_out(lambda part: network(frames[part]), len(frames))
 
 
 def residual(frames: Tensor, reconstruction: Tensor) -> Tensor:
@@ -70,6 +71,8 @@ class RobustObjective:
     steps: int
     ceiling: Tensor | float = torch.inf
     recent: list[Tensor] = field(default_factory=list)
+
+    FIXED = ("network",)
 
     def __call__(self, step: int) -> Tensor:
         frames = next(self.batches)
@@ -94,6 +97,8 @@ class ChalapathyObjective:
     weight: float
     decay: float  # divided by the number of values in the data
 
+    FIXED = ("network",)
+
     def __call__(self, step: int) -> Tensor:
         frames = next(self.batches)
         R = residual(frames, run(self.network, frames))
@@ -114,6 +119,8 @@ class ZhouObjective:
 
     Each sample keeps its L, and both steps are taken whenever it is in a batch.
     """
+
+    FIXED = ("network", "X")
 
     def __init__(
         self, network: Autoencoder, samples: Tensor, order: Iterator[Tensor], weight: float, by_sample: bool

@@ -1,4 +1,4 @@
-"""Which samples an autoencoder's training step sees."""
+"""Which samples an autoencoder's training step sees. Indices are drawn on the generator's device."""
 
 from collections.abc import Iterator
 
@@ -8,26 +8,52 @@ from torch import Tensor
 PATCH = 32
 
 
-def shuffled(count: int, batch_size: int, generator: torch.Generator) -> Iterator[Tensor]:
+class Shuffled(Iterator[Tensor]):
     """Endless batches of indices. Each comes up once in a pass, bar the few that do not fill a batch."""
-    while True:
-        order = torch.randperm(count, generator=generator)
-        yield from order.split(batch_size)[: max(count // batch_size, 1)]
+
+    def __init__(self, count: int, batch_size: int, generator: torch.Generator) -> None:
+        self.count, self.size, self.generator = count, min(batch_size, count), generator
+        self.pending = torch.empty(0)
+
+    def __next__(self) -> Tensor:
+        if not len(self.pending):
+            self.pending = self.new_pass()
+        batch, self.pending = self.pending[0], self.pending[1:]
+        return batch
+
+    def new_pass(self) -> Tensor:
+        order = torch.randperm(self.count, generator=self.generator, device=self.generator.device)
+        return order[: self.count - self.count % self.size].view(-1, self.size)
 
 
-def patches(crops: Tensor, batch_size: int, generator: torch.Generator) -> Iterator[Tensor]:
+class Samples(Iterator[Tensor]):
+    """Endless batches of whole samples."""
+
+    FIXED = ("samples",)
+
+    def __init__(self, samples: Tensor, batch_size: int, generator: torch.Generator) -> None:
+        self.samples, self.order = samples, Shuffled(len(samples), batch_size, generator)
+
+    def __next__(self) -> Tensor:
+        return self.samples[next(self.order)]
+
+
+class Patches(Iterator[Tensor]):
     """Endless batches of small windows, each from a random place in one of the (n, height, width, channels) crops."""
-    height, width = (min(PATCH, length) for length in crops.shape[1:3])
-    windows = crops.unfold(1, height, 1).unfold(2, width, 1).movedim(3, -1)
-    # A pass cuts about as many windows from a crop as would cover it.
-    cuts = crops.shape[1] * crops.shape[2] // (height * width)
-    for chosen in shuffled(len(crops) * cuts, batch_size, generator):
-        tops, lefts = (torch.randint(places, chosen.shape, generator=generator) for places in windows.shape[1:3])
-        yield windows[chosen // cuts, tops, lefts]
 
+    FIXED = ("windows",)
 
-def batches(crops: Tensor, batch_size: int, pictorial: bool, generator: torch.Generator) -> Iterator[Tensor]:
-    """Windows for the convolutional network, and whole samples for the others."""
-    if pictorial:
-        return patches(crops, batch_size, generator)
-    return (crops[chosen] for chosen in shuffled(len(crops), batch_size, generator))
+    def __init__(self, crops: Tensor, batch_size: int, generator: torch.Generator) -> None:
+        height, width = (min(PATCH, length) for length in crops.shape[1:3])
+        self.windows = crops.unfold(1, height, 1).unfold(2, width, 1).movedim(3, -1)
+        # A pass cuts about as many windows from a crop as would cover it.
+        self.cuts = crops.shape[1] * crops.shape[2] // (height * width)
+        self.order = Shuffled(len(crops) * self.cuts, batch_size, generator)
+
+    def __next__(self) -> Tensor:
+        chosen = next(self.order)
+        tops, lefts = (
+            torch.randint(places, chosen.shape, generator=self.order.generator, device=chosen.device)
+            for places in self.windows.shape[1:3]
+        )
+        return self.windows[chosen // self.cuts, tops, lefts]

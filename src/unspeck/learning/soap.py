@@ -79,9 +79,11 @@ class Moments:
 class Soap:
     """The optimiser. It is no `torch.optim.Optimizer`, whose first use imports the compiler for a second or more."""
 
+    FIXED = ("parameters",)
+
     def __init__(self, parameters: Iterable[Tensor], tuning: Tuning) -> None:
-        self.tuning = tuning
-        self.moments = {parameter: Moments(parameter, tuning) for parameter in parameters}
+        self.tuning, self.parameters = tuning, list(parameters)
+        self.moments = [Moments(parameter, tuning) for parameter in self.parameters]
         self.steps = 0
 
     @torch.no_grad()
@@ -89,7 +91,7 @@ class Soap:
         """Move every parameter that has a gradient, and clear that gradient."""
         self.steps += 1
         unbias = (1 - self.tuning.variance_decay**self.steps) ** 0.5 / (1 - MOMENTUM**self.steps)
-        for parameter, moments in self.moments.items():
+        for parameter, moments in zip(self.parameters, self.moments, strict=True):
             if parameter.grad is not None:
                 if self.tuning.weight_decay:
                     parameter.mul_(1 - learning_rate * self.tuning.weight_decay)

@@ -10,6 +10,9 @@ from scipy.sparse import csr_array
 from torch import Tensor, nn
 
 from unspeck.learning.autoencoders import Layer
+from unspeck.learning.devices import has_bfloat16
+from unspeck.learning.patches import Samples
+from unspeck.learning.ranks import shared_out
 
 LBFGS_HISTORY = 10
 
@@ -62,10 +65,11 @@ class Batch(NamedTuple):
 def cut_batch(X: Tensor, targets: Tensor, S: csr_array, chosen: Tensor | None = None) -> Batch:
     """Everything, or the `chosen` samples followed by their neighbours."""
     edges = (S if chosen is None else S[chosen.numpy()]).tocoo()
-    starts, ends = (torch.from_numpy(index.astype(np.int64)).to(X.device) for index in edges.coords)
-    similarities = torch.from_numpy(edges.data).to(X)
+    starts, ends = (torch.from_numpy(index.astype(np.int64)).to(X.device, non_blocking=True) for index in edges.coords)
+    similarities = torch.from_numpy(edges.data).to(X.dtype).to(X.device, non_blocking=True)
     if chosen is None:
         return Batch(X, targets, starts, ends, similarities)
+    chosen = chosen.to(X.device, non_blocking=True)
     places = len(chosen) + torch.arange(len(ends), device=X.device)
     return Batch(torch.cat([X[chosen], X[ends]]), targets[chosen], starts, places, similarities)
 
@@ -80,10 +84,22 @@ def encoder_loss(network: Stack, batch: Batch, graph_weight: float, decay: float
     return loss / len(batch.targets) + decay * network.get_parameter("layers.0.weight").square().sum()
 
 
-def masking_loss(network: Stack, X: Tensor, rate: float, generator: torch.Generator) -> Tensor:
+class MaskingObjective:
     """The denoising autoencoder's: rebuild each row from a copy in which a share `rate` is set to the centre."""
-    kept = (torch.rand(X.shape, generator=generator) >= rate).to(X.device)
-    return (network(X * kept / (1 - rate))[-1] - X).square().sum() / len(X)
+
+    FIXED = ("network", "bfloat16")
+
+    def __init__(self, network: Stack, rows: Tensor, batch_size: int, rate: float, generator: torch.Generator) -> None:
+        self.network, self.rate, self.generator = network, rate, generator
+        self.batches = Samples(rows, batch_size, generator)
+        self.bfloat16 = rows.is_cuda and has_bfloat16(rows.device)
+
+    def __call__(self, step: int) -> Tensor:
+        X = next(self.batches)
+        masked = X * (torch.rand(X.shape, generator=self.generator, device=X.device) >= self.rate) / (1 - self.rate)
+        with torch.autocast(X.device.type, torch.bfloat16, enabled=self.bfloat16):
+            rebuilt = shared_out(lambda part: self.network(masked[part])[-1].float(), len(X))
+        return (rebuilt - X).square().sum() / len(X)
 
 
 def minimise(network: nn.Module, loss: Callable[[], Tensor], steps: int) -> None:
