@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from unspeck.data.scaling import Scaling
 from unspeck.data.tiles import Tile, tiles
 
-TILE = 768
+TILE = 1024
 
 Planes = list[NDArray[np.float32]]
 
@@ -71,15 +71,21 @@ def batches(blocks: Sequence[NDArray], packing: Packing) -> Iterator[Batch]:
             yield Batch((stop - start, *shape), members)
 
 
-def map_tiles(function: Callable[[Batch], Planes], blocks: Sequence[NDArray], packing: Packing) -> list[Planes]:
+def map_tiles(
+    function: Callable[[Batch], Planes], blocks: Sequence[NDArray], packing: Packing, run: Callable = map
+) -> list[Planes]:
     """Apply `function` to each batch of (n, height, width, channels) `blocks`, and give each block its results.
 
     A `size_class` above 1 suits only a model that treats NaN exactly as it does the edge of a frame.
+    `run` is like `map`, and may take batches in any order or at once.
     """
     results = [[np.empty(block.shape, np.float32) for _ in range(packing.planes)] for block in blocks]
-    for batch in batches(blocks, packing):
+
+    def on_batch(batch: Batch) -> None:
         outputs = function(batch)
         for block, frames, tile, slots in batch.members:
             for result, output in zip(results[block], outputs, strict=True):
                 result[frames, *tile.core] = output[slots, *tile.inner]
+
+    list(run(on_batch, list(batches(blocks, packing))))
     return results

@@ -46,7 +46,8 @@ class Scaling:
             scaled = np.subtract(values, self.centre, dtype=np.float64)
             scaled /= self.unit
         scaled = scaled.clip(-REACH, REACH, out=scaled).astype(np.float32)
-        scaled[~np.isfinite(values)] = np.nan
+        if values.dtype.kind == "f":
+            scaled[~np.isfinite(values)] = np.nan
         return scaled
 
     def undo(self, scaled: NDArray, channel: NDArray[np.intp] | int | EllipsisType = ...) -> NDArray[np.float64]:

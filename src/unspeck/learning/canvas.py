@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from unspeck.learning.kernels import gather
+
 MARGIN = 4  # as far as the screen or a window reaches
 # Nearest first, so that the first ADJACENT of them touch the centre.
 NEIGHBOURS = sorted(
@@ -55,8 +57,25 @@ class Canvas:
 
     def quarter(self, positions: Tensor) -> Tensor:
         """Which corner of its frame's 2 x 2 lattice each position is, 0 to 3."""
-        row, column = (positions - self.lead) // self.stride, (positions - self.lead) % self.stride
-        return row % (self.height + MARGIN) % 2 * 2 + column % 2
+        rows, columns = (
+            (torch.arange(length, device=positions.device) % 2).byte() for length in (self.height, self.width)
+        )
+        corners = torch.empty_like(self.suspects[0], dtype=torch.uint8)
+        self.as_frames(corners).copy_(2 * rows[:, None] + columns)
+        return gather(corners, positions)
+
+    def around(self, positions: Tensor, count: int = ADJACENT) -> Tensor:
+        """The positions of the `count` nearest neighbours, as (count, batch)."""
+        return self.offsets[0, :count, None] + positions
+
+    def count_around(self, marked: Tensor, count: int = ADJACENT) -> Tensor:
+        """At every position, how many of the `count` nearest neighbours are `marked`."""
+        total, marked, reach = torch.zeros_like(marked, dtype=torch.uint8), marked.byte(), 3 * (self.stride + 1)
+        inner, length = total[..., reach:-reach], marked.shape[-1]
+        for row, column in NEIGHBOURS[:count]:
+            step = row * self.stride + column
+            inner += marked[..., reach + step : length - reach + step]
+        return total
 
     def windows(self, channels: slice, positions: Tensor, views: Tensor) -> tuple[Tensor, Tensor]:
         """The neighbours and which are suspects, each (channels, batch, neighbours), flipped as `views` says."""
@@ -69,9 +88,4 @@ class Canvas:
         return torch.stack([gather(guide[channels], index) for guide in self.guides])
 
     def neighbours(self, positions: Tensor, views: Tensor) -> Tensor:
-        return positions[:, None] + self.offsets.index_select(0, views)
-
-
-def gather(planes: Tensor, index: Tensor) -> Tensor:
-    """`planes[:, index]`, several times as fast."""
-    return torch.stack([plane.index_select(0, index.flatten()) for plane in planes]).unflatten(1, index.shape)
+        return self.offsets.index_select(0, views).add_(positions[:, None])

@@ -1,12 +1,14 @@
 """What the network is told about a pixel: its neighbours, free of their level and contrast, with the gaps filled."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import torch
 from torch import Tensor, nn
 
 from unspeck.learning.canvas import NEIGHBOURS, Canvas
 from unspeck.learning.guides import FEATURES, guide_features
+from unspeck.learning.kernels import flags
 
 # Fine detail and colour differences are small beside a window's contrast, yet they decide the
 # answer. Magnifying them saves the network from growing large weights.
@@ -68,15 +70,15 @@ class ContextReader(nn.Module):
         `guides` are for the last few windows.
         """
         values, kinship = windows.nan_to_num(), self.kinship[group]
-        shown = torch.eq(values, windows, out=torch.empty_like(values)).mul_(~suspects)
-        low, high = (torch.eq(windows, limit[:, None, None], out=torch.empty_like(values)) for limit in limits.T)
+        shown = flags(torch.eq, values, windows).mul_((~suspects).byte())
+        low, high = (flags(torch.eq, windows, limit[:, None, None]) for limit in limits.T)
 
         weight = self.nearness.square()
         support, at_low, at_high = shown @ weight, low @ weight, high @ weight
         # Where every neighbour is a saturated suspect, they are still the best clue to the level.
         saturation = (at_low * limits[:, :1] + at_high * limits[:, 1:]) / (at_low + at_high).clamp_min(1e-9)
-        level = (((values * shown) @ weight) / support).where(support > 0, saturation)
-        values.sub_(level[..., None]).mul_(shown)
+        level = ((values.mul_(shown) @ weight) / support).where(support > 0, saturation)
+        values.addcmul_(level[..., None], shown, value=-1)
         contrast = (values.abs() @ self.nearness).sum(0) / (shown @ self.nearness).sum(0).clamp_min(1e-6) + 1
         values /= contrast[:, None]
 
@@ -94,6 +96,7 @@ class ContextReader(nn.Module):
 
         # Saturation is marked whether suspect or not: a black neighbour may be pepper or background.
         summaries = torch.cat([(level / span[:, None]).asinh(), low @ self.nearness, high @ self.nearness])
-        features = [*values, *hidden, high.sub_(low).mean(0), summaries.T, contrast.log()[:, None] - 2, guidance]
+        clipping = reduce(torch.add, high.sub_(low)).div_(len(values))
+        features = [*values, *hidden, clipping, summaries.T, contrast.log()[:, None] - 2, guidance]
         leeway = (4 + span[:, None] / contrast)[:, None]
         return Context(features, level, contrast, leeway, kinship)

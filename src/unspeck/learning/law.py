@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from unspeck.data.scaling import REACH
 from unspeck.learning.canvas import ADJACENT
+from unspeck.learning.kernels import asinh, flags, look_up
 
 STUCK_LEVELS = 6
 VALUE_BINS = 32
@@ -110,7 +111,7 @@ class CorruptionLaw(nn.Module):
     def find_backgrounds(self, values: Tensor) -> None:
         """A limit is a background if much of the sample, (channels, n), lies there, and mostly by right."""
         shares = (values[:, None] == self.limits[..., None]).sum(-1) / (~values.isnan()).sum(-1, keepdim=True)
-        stuck = self.match(slice(None), self.limits, self.limits).masses[:, 0]
+        stuck = self.as_stuck(slice(None), self.limits)[1]
         self.background[:] = (shares > BACKGROUND_SHARE) & (shares > 2 * stuck)
 
     def suspects(self, channels: slice, values: Tensor, chance: Tensor) -> Tensor:
@@ -118,9 +119,11 @@ class CorruptionLaw(nn.Module):
 
         Background is never hidden. Whether it was would depend on the pixel next to it, and so give that pixel away.
         """
-        bars = torch.where(self.background[channels], 2.0, SUSPICION_AT_LIMIT)
-        low, high = (values == limit[:, None] for limit in self.limits[channels].T)
-        return chance > bars[:, :1].where(low, bars[:, 1:].where(high, SUSPICION))
+        at_limits = torch.where(self.background[channels], 2.0, SUSPICION_AT_LIMIT)
+        bars = torch.full_like(values, SUSPICION)
+        for side in (1, 0):
+            bars.lerp_(at_limits[:, side, None], flags(torch.eq, values, self.limits[channels, side, None]))
+        return flags(torch.gt, chance, bars).bool()
 
     def common_levels(self, channel: int) -> Tensor:
         """The stuck levels at which values pile up by chance."""
@@ -131,21 +134,33 @@ class CorruptionLaw(nn.Module):
 
     def match(self, channels: slice, values: Tensor, expected: Tensor) -> Match:
         """Look up finite `values`, (channels, batch), whose clean values should be near `expected`."""
-        lower, span = self.lower[channels], self.span[channels, None]
-        level = sum((values >= lower[:, index, None] for index in range(1, STUCK_LEVELS)), torch.zeros_like(values))
-        first, last = (
-            (edge[:, None] / span).asinh() for edge in (lower[:, STUCK_LEVELS], self.upper[channels, FIRST_HIT - 1])
-        )
-        place = ((values / span).asinh_() - first) * (VALUE_BINS / (last - first))
+        there, stuck = self.as_stuck(channels, values)
+        level = torch.arange(STUCK_LEVELS, dtype=values.dtype, device=values.device) @ there
+        parts = (level, stuck), self.as_random(channels, values), self.as_hit(channels, values - expected)
+        bins, masses = (torch.stack(column, dim=1) for column in zip(*parts, strict=True))
+        return Match(bins.long(), masses)
+
+    def as_stuck(self, channels: slice, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Whether each value is at each stuck level, (channels, levels, batch), and the mass of its level."""
+        levels, rates = (table[channels, :STUCK_LEVELS, None] for table in (self.lower, self.rates))
+        there = flags(torch.eq, values[:, None].expand(-1, STUCK_LEVELS, -1), levels)
+        return there, (there * rates).sum(1)
+
+    def as_random(self, channels: slice, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Each value's bin, as a float, and its mass."""
+        span = self.span[channels, None]
+        first = (self.lower[channels, STUCK_LEVELS, None] / span).asinh()
+        last = (self.upper[channels, FIRST_HIT - 1, None] / span).asinh()
+        place = asinh(values / span).sub_(first).mul_(VALUE_BINS / (last - first))
         inside = place.clamp(0, VALUE_BINS - 0.5)
-        residual = values - expected
-        octave = residual.abs().clamp_(1, 2 ** (OCTAVES - 1)).log2_()
-        hit = octave.floor_().add_(residual < 0, alpha=OCTAVES).add_(FIRST_HIT)
-        bins = torch.stack([level, inside + STUCK_LEVELS, hit], dim=1).long()
-        masses = self.density(channels).gather(1, bins.flatten(1)).view(bins.shape)
-        masses[:, 0] *= values == lower.gather(1, bins[:, 0])
-        masses[:, 1] *= (place - inside).abs_() < 1
-        return Match(bins, masses)
+        near, bins = place.sub_(inside).abs_().lt_(1), inside.add_(STUCK_LEVELS)
+        return bins, look_up(self.density(channels), bins).mul_(near)
+
+    def as_hit(self, channels: slice, residuals: Tensor) -> tuple[Tensor, Tensor]:
+        """Each residual's bin, as a float, and its mass."""
+        octave = residuals.abs().clamp_(1, 2 ** (OCTAVES - 1)).log2_().floor_()
+        bins = octave.add_(flags(torch.lt, residuals, 0), alpha=OCTAVES).add_(FIRST_HIT)
+        return bins, look_up(self.density(channels), bins)
 
     def rate(self, channels: slice) -> Tensor:
         return self.rates[channels].sum(1, keepdim=True)

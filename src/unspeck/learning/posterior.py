@@ -69,6 +69,8 @@ def fit_clean(forecast: Forecast, values: Tensor, present: Tensor, limits: Tenso
         cell = log_cell_mass(residual, rate)
         overflow = logsigmoid((-sides[channel] * residual - (rooms[channel] + 0.5)) * rate) + landing
         log_mass = torch.cat([log_mass + seen * (cell + softplus((overflow - cell).clamp_min(-30))), log_mass])
+        if len(values) == 1:  # a lone channel has no common factor
+            return CleanFit(log_mass, mean, variance)
         precision = seen * rate.square()
         mean = torch.cat([mean + precision * covariance * residual, mean])
         variance = torch.cat([variance * (precision * own + (1 - seen)), variance])
@@ -81,6 +83,8 @@ def pattern_masses(density: Tensor, rate: Tensor, together: Tensor, agreement: T
     `together` shares the corruption out over three causes: channels struck singly, whole pixels
     struck with a draw for each channel, and whole pixels struck with one draw for all.
     """
+    if len(density) == 1:  # the causes are then all one
+        return torch.cat([1 - rate, rate * density]).log_(), together[:, None]
     bits = pattern_bits(len(density), density.device).T
     whole = rate.amin(0) * together[1:, None]
     spared = 1 - whole.sum(0)

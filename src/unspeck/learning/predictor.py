@@ -8,6 +8,7 @@ from torch.nn.functional import glu
 
 from unspeck.learning.canvas import VIEWS
 from unspeck.learning.context import Context
+from unspeck.learning.kernels import affine, rounded_up
 
 COMPONENTS = 2
 NARROWEST = 0.03
@@ -61,14 +62,17 @@ class Predictor(nn.Module):
     def forward(self, context: Context, views: Tensor, group: int, bfloat16: bool, plain: bool) -> Forecast:
         labels = context.level.new_zeros(len(views), self.labels).scatter_(1, views[:, None], 1.0)
         labels[:, len(VIEWS) + group] = 1
-        state = self.read(torch.cat([*context.features, labels], dim=1))
+        features = torch.cat([*context.features, labels], dim=1)
+        state = affine(self.read, features if torch.is_grad_enabled() else rounded_up(features))
         # The residual path stays in float32: bfloat16 would blur the prediction itself.
         with torch.autocast(state.device.type, torch.bfloat16, enabled=bfloat16):
             for block in self.blocks:
-                state = state + glu(block(state))
-        output = torch.addmm(self.write.bias[:, None], self.write.weight, state.T).unflatten(0, (-1, COMPONENTS))
+                state = state + glu(affine(block, state))
+        output = torch.addmm(self.write.bias[:, None], self.write.weight, state[: len(views)].T)
 
-        logit, shift, loading, log_scale, pinned = output.split([1] + 4 * [self.channels])
+        logit, shift, loading, log_scale, pinned = output.unflatten(0, (-1, COMPONENTS)).split(
+            [1] + 4 * [self.channels]
+        )
         if plain:  # a second component would serve only to explain faint hits
             shift, log_scale = shift[:, :1].expand_as(shift), log_scale[:, :1].expand_as(shift)
             logit = torch.zeros_like(logit)

@@ -5,12 +5,13 @@ from torch import Tensor
 
 from unspeck.data.defects import CERTAIN, DOUBTFUL
 from unspeck.learning.canvas import ADJACENT, Canvas, Scene
+from unspeck.learning.kernels import flags, gather, kept, where
 from unspeck.learning.marks import LONELY
 from unspeck.learning.mixture import Mixture
 from unspeck.learning.screen import DOUBT, screen, show_guides
 
 SWEEPS = 4
-BATCH = 4096
+BATCH = 8192
 MISLEADING = 0.1  # the chance that the frames before and after mislead
 UNSETTLED = 20  # a changed verdict reopens those of this many nearest neighbours
 
@@ -21,22 +22,24 @@ def restore(mixture: Mixture, scene: Scene) -> tuple[Tensor, Tensor]:
     canvas, law = Canvas(scene.frames), mixture.law
     marks = canvas.lay(scene.marks, 0)
     gaps, doubted = marks == CERTAIN, marks == DOUBTFUL
-    canvas.values.masked_fill_(gaps, torch.nan)
+    if has_gaps := gaps.any():
+        canvas.values.masked_fill_(gaps, torch.nan)
     show_guides(canvas, scene.guides, law)
     score = screen(canvas, law, law.clusters)
-    score.masked_fill_(marks == LONELY, 0)
-    canvas.spared |= marks == LONELY
+    if (lonely := marks == LONELY).any():
+        score.masked_fill_(lonely, 0)
+        canvas.spared |= lonely
     if doubted.any():
         canvas.doubted = doubted if canvas.doubted is None else doubted | canvas.doubted
         score.masked_fill_(doubted, 0.5)
     canvas.suspects = law.suspects(slice(None), canvas.values, score) | canvas.hidden
     estimate = canvas.values.clone()
-    doubtful = score > DOUBT
+    doubtful = flags(torch.gt, score, DOUBT).bool()
     for group, channels in enumerate(mixture.groups):
         settle(mixture, canvas, group, doubtful[channels].any(0), score[channels], estimate[channels])
     for group, channels in enumerate(mixture.groups if scene.guides else ()):
         consult_guides(mixture, canvas, group, score[channels], estimate[channels])
-    if gaps.any():
+    if has_gaps:
         for group, channels in enumerate(mixture.groups):
             fill_gaps(mixture, canvas, group, gaps[channels], estimate[channels])
         score.masked_fill_(gaps, 1)
@@ -50,22 +53,23 @@ def settle(mixture: Mixture, canvas: Canvas, group: int, stale: Tensor, score: T
     Pixels take turns on a 2 x 2 lattice: two that touch, judged at once, can swap verdicts for ever.
     """
     channels = mixture.groups[group]
-    doubtful = stale.nonzero()[:, 0]
+    doubtful = where(stale)
     quarters = canvas.quarter(doubtful)
-    for turn in [doubtful[quarters == quarter] for quarter in range(4)] * SWEEPS:
-        pending = turn[stale[turn]]
+    for turn in [kept(doubtful, quarters == quarter) for quarter in range(4)] * SWEEPS:
+        pending = kept(turn, gather(stale, turn))
         if not len(pending):
             continue
-        stale[pending] = False
-        verdicts = []
-        for positions in pending.split(BATCH):
+        stale.index_fill_(0, pending, False)
+        suspects = canvas.suspects.new_empty(len(score), len(pending))
+        for start in range(0, len(pending), BATCH):
+            positions = pending[start : start + BATCH]
             verdict = mixture(canvas, group, positions, torch.zeros_like(positions))
-            score[:, positions], estimate[:, positions] = verdict.evidence.corrupt, verdict.estimate
-            verdicts.append(verdict.suspects)
-        suspects = torch.cat(verdicts, dim=1)
-        changed = pending[(suspects != canvas.suspects[channels, pending]).any(0)]
-        canvas.suspects[channels, pending] = suspects
-        stale[changed[:, None] + canvas.offsets[0, :UNSETTLED]] = True
+            score.index_copy_(1, positions, verdict.evidence.corrupt)
+            estimate.index_copy_(1, positions, verdict.estimate)
+            suspects[:, start : start + BATCH] = verdict.suspects
+        changed = kept(pending, (suspects ^ gather(canvas.suspects[channels], pending)).any(0))
+        canvas.suspects[channels].index_copy_(1, pending, suspects)
+        stale.index_fill_(0, canvas.around(changed, UNSETTLED).flatten(), True)
 
 
 def consult_guides(mixture: Mixture, canvas: Canvas, group: int, score: Tensor, estimate: Tensor) -> None:

@@ -3,6 +3,8 @@
 Such a line starts at the frame's edge, and keeps one level while the picture on both sides of it varies.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import uniform_filter1d
@@ -15,6 +17,15 @@ SHORTEST_PART = 64  # of a line that is noisy, or that stops inside the frame
 HEAD = 16  # the first values of a line, which give its level
 WIDEST = 3
 WOBBLE = 0.15  # of a noisy dead line, as a share of its depth
+
+
+class Runs(NamedTuple):
+    """How some lines start."""
+
+    level: NDArray  # (lines, 1)
+    exact: NDArray[np.bool_]  # whether they keep the level to the bit
+    tolerance: NDArray  # (lines, 1)
+    lengths: NDArray[np.intp]
 
 
 def dead_lines(frames: NDArray) -> NDArray[np.bool_]:
@@ -33,15 +44,17 @@ def mark_runs(lines: NDArray, found: NDArray[np.bool_]) -> None:
     heads = lines[..., :HEAD].astype(np.float32)
     gaps = np.abs(heads - uniform_filter1d(np.nan_to_num(heads), 2 * WIDEST + 3, axis=2))
     steady = np.count_nonzero(np.abs(np.diff(heads)) < WOBBLE * gaps[..., 1:], axis=-1) >= HEAD // 2
-    candidates, (count, length) = np.argwhere(steady), lines.shape[2:]
-    runs = []
+    candidates, length = np.argwhere(steady), lines.shape[3]
+    runs: list[tuple] = []
     for part in chunks(len(candidates), length):
-        frame, channel, line = candidates[part].T[..., None]
-        beside = line + np.arange(-WIDEST - 1, WIDEST + 2)
-        inside = (beside >= 0) & (beside < count)
-        bands = np.where(inside[..., None], lines[frame, channel, beside.clip(0, count - 1)].astype(float), np.nan)
-        levels, lengths, outermost = measure_runs(bands)
-        runs += [run for run in zip(*candidates[part].T, levels, lengths, outermost, strict=True) if run[4]]
+        places = candidates[part]
+        own = measure_runs(lines[*places.T].astype(float), bands_at(lines[..., :HEAD], places))
+        # The line alone rules most of them out, at a tenth of the cost.
+        hopeful = (own.lengths >= SHORTEST_PART) | (own.exact & (own.lengths == length))
+        if hopeful.any():
+            places, own = places[hopeful], Runs(*(field[hopeful] for field in own))
+            dead, outermost = judge_runs(bands_at(lines, places), own)
+            runs += zip(*places[dead].T, own.level[dead, 0], own.lengths[dead], outermost[dead], strict=True)
     # A picture's own border looks the same, so the outermost lines need a like line within the frame.
     witnessed = {(frame, channel, level) for frame, channel, _, level, _, outermost in runs if not outermost}
     for frame, channel, line, level, length, _ in runs:
@@ -52,16 +65,32 @@ def median_where(values: NDArray, chosen: NDArray[np.bool_]) -> NDArray:
     return column_quantiles(np.where(chosen, values, np.nan).T, [0.5])[0]
 
 
-def measure_runs(bands: NDArray) -> tuple[NDArray, NDArray[np.intp], NDArray[np.bool_]]:
-    """For the middle line of each band: its level, the length that is dead, and whether it is at the frame's edge."""
+def bands_at(lines: NDArray, places: NDArray[np.intp]) -> NDArray:
+    """The line at each (frame, channel, line) amid those beside it, with NaN beyond the frame."""
+    (frame, channel, line), count = places.T[..., None], lines.shape[2]
+    beside = line + np.arange(-WIDEST - 1, WIDEST + 2)
+    bands = lines[frame, channel, beside.clip(0, count - 1)].astype(float)
+    bands[(beside < 0) | (beside >= count)] = np.nan
+    return bands
+
+
+def measure_runs(lines: NDArray, heads: NDArray) -> Runs:
+    """How far each line keeps its first level. `heads` are the first values of their bands."""
+    medians = column_quantiles(heads.reshape(-1, HEAD).T, [0.5]).reshape(len(lines), -1)
+    level, depth = medians[:, WIDEST + 1, None], np.fmax.reduce(medians, 1, keepdims=True)
+    exact = np.count_nonzero(lines[:, :HEAD] == level, axis=1) > HEAD // 2
+    tolerance = WOBBLE * (depth - level) * ~exact[:, None]
+    alike = (np.abs(lines - level) <= tolerance).view(np.int8)
+    lengths = (4 * alike - 3).cumsum(axis=1, dtype=np.int32).argmax(axis=1) + 1
+    lengths[lengths > 0.9 * lines.shape[1]] = lines.shape[1]
+    return Runs(level, exact, tolerance, lengths)
+
+
+def judge_runs(bands: NDArray, runs: Runs) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Whether the run in the middle line of each band is dead, and whether it is at the frame's edge."""
     middle, length, index = WIDEST + 1, bands.shape[-1], np.arange(len(bands))
-    line = bands[:, middle]
-    level = column_quantiles(line[:, :HEAD].T, [0.5]).T
-    exact = np.count_nonzero(line[:, :HEAD] == level, axis=1) > HEAD // 2
-    depth = np.fmax.reduce(column_quantiles(bands[..., :HEAD].reshape(-1, HEAD).T, [0.5]).reshape(len(bands), -1), 1)
-    alike = np.abs(bands - level[..., None]) <= (WOBBLE * (depth - level[:, 0]) * ~exact)[:, None, None]
-    lengths = np.where(alike[:, middle], 1, -3).cumsum(axis=1).argmax(axis=1) + 1
-    lengths[lengths > 0.9 * length] = length
+    level, exact, tolerance, lengths = runs
+    alike = np.abs(bands - level[..., None]) <= tolerance[..., None]
     run = np.arange(length) < lengths[:, None]
 
     # The flanks are the nearest lines that are not dead too.
@@ -87,4 +116,4 @@ def measure_runs(bands: NDArray) -> tuple[NDArray, NDArray[np.intp], NDArray[np.
     long, whole = lengths >= SHORTEST_PART, lengths == length
     stuck = exact & (whole | (long & (dark | bright)))
     dead = ~exact & long & whole & dark & (skirt < WOBBLE * gap) & (up + down == 2)
-    return level[:, 0], lengths * (thin & varied & ridge & (stuck | dead)), (top | bottom)[:, 0]
+    return thin & varied & ridge & (stuck | dead), (top | bottom)[:, 0]
