@@ -23,8 +23,6 @@ WAITING = {
 }
 CROSSING = {"tolist", "numpy", "cpu", "__array__", "tensor", "as_tensor", "new_tensor"}
 FACTORIES = {"rand", "randn", "randint", "randperm", "arange", "linspace", "eye", "zeros", "ones", "full", "empty"}
-# These read the mixture's law in each step, and so do wait.
-READING_THE_LAW = {"law.py:clusters", "law.py:limits_near", "mixture.py:forward", "tally.py:telling_weights"}
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
@@ -97,7 +95,7 @@ def test_each_kind_of_wait_is_noticed(wait):
 def test_an_ordinary_step_has_nothing_that_would_wait(name, monkeypatch):
     found = []
     assert fit_watching(name, lambda: noting_waits(found), monkeypatch) >= 2
-    assert set(found) - READING_THE_LAW == set()
+    assert not found
 
 
 @cuda

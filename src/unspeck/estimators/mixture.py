@@ -32,8 +32,10 @@ from unspeck.learning.restoring import restore
 from unspeck.learning.screen import DOUBT
 from unspeck.learning.soap import Tuning
 from unspeck.learning.summary import summarise
+from unspeck.learning.threads import on_cores
 
-PACKING = Packing(planes=2, halo=16, grid=2, size_class=32, batch_values=2**20)
+HALOED = "law.haloed"
+PACKING = Packing(planes=2, halo=16, grid=2, size_class=32, batch_values=2**19)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -90,7 +92,7 @@ class MixtureAutoencoder(TrainedModel, DetectorCleaner):
 
     def get_state(self) -> tuple[Facts, Arrays]:
         facts, arrays = super().get_state()
-        arrays |= weights_of(self.mixture_) | self.scaling_.as_arrays()
+        arrays |= weights_of(self.mixture_) | self.scaling_.as_arrays() | {HALOED: np.array(self.mixture_.law.haloed)}
         return facts | self.mixture_.size, arrays | (self.occlusions_.as_arrays() if self.occlusions_ else {})
 
     def set_state(self, facts: Facts, arrays: Arrays) -> Self:
@@ -102,7 +104,10 @@ class MixtureAutoencoder(TrainedModel, DetectorCleaner):
         self.scaling_ = Scaling.from_arrays(arrays, (planes,))
         self.mixture_ = Mixture(planes, facts["width"], facts["depth"], bool(facts.get("guided")))
         self.occlusions_: Occlusions | None = Occlusions.from_arrays(arrays)
-        set_weights(self.mixture_, {"law.haloed": np.array(False)} | arrays)
+        set_weights(self.mixture_, arrays)
+        law = self.mixture_.law
+        law.set_crowding(law.crowding)
+        law.haloed = bool(arrays.get(HALOED))
         return self
 
     def _fit(self, sources: list[Source], on_error: OnError | None) -> int:
@@ -155,7 +160,7 @@ class MixtureAutoencoder(TrainedModel, DetectorCleaner):
             return [plane.cpu().numpy() for plane in restore(self.mixture_, scene_on(device, *parts))]
 
         with self._on_device(self.mixture_) as device:
-            results = map_tiles(on_batch, planes, PACKING)
+            results = map_tiles(on_batch, planes, PACKING, on_cores)
         if self.occlusions and self.occlusions_:
             self.occlusions_.overrule(planes, self.scaling_, results)
         return results

@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 
 from unspeck.learning.batches import Batch, Batches
-from unspeck.learning.canvas import ADJACENT, Canvas, Scene, gather
+from unspeck.learning.canvas import ADJACENT, Canvas, Scene
 from unspeck.learning.context import measure_kinship
 from unspeck.learning.devices import has_bfloat16
+from unspeck.learning.kernels import gather
 from unspeck.learning.law import CorruptionLaw, crowd_sizes
 from unspeck.learning.marks import LONELY
 from unspeck.learning.mixture import GROUP, Mixture, Verdict
@@ -120,10 +121,10 @@ class MixtureObjective:
         show_guides(canvas, self.guides, law)
         chance = screen(canvas, law, blobs=True)
         canvas.suspects = law.suspects(slice(None), canvas.values, chance)
-        law.crowding[:] = measure_crowding(canvas, pixels[: 500_000 // len(canvas.values)])
+        law.set_crowding(measure_crowding(canvas, pixels[: 500_000 // len(canvas.values)]))
         self.plain_hits = (chance > PLAIN_HIT).any(0) & law.has_skirts
         if law.has_skirts and not law.haloed and shows_halos(canvas, Outline.of(canvas.values, canvas.stride, 2)):
-            law.haloed.fill_(True)
+            law.haloed = True
             screen(canvas, law, blobs=True)
         canvas.suspects |= canvas.hidden
         if not law.clusters:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from unspeck.data.scaling import REACH
 from unspeck.learning.canvas import ADJACENT
-from unspeck.learning.kernels import asinh, flags, look_up
+from unspeck.learning.kernels import asinh, flags, gather, look_up
 
 STUCK_LEVELS = 6
 VALUE_BINS = 32
@@ -73,7 +73,6 @@ class CorruptionLaw(nn.Module):
     background: Tensor  # whether each limit is a background, such as the black around a digit
     span: Tensor  # the width of the bulk of the values
     crowding: Tensor  # the rate in each crowd, or zero where it is no higher than elsewhere
-    haloed: Tensor  # whether hits fade out into their surroundings, as in a radiograph
     together: Tensor  # see `posterior.pattern_masses`
 
     def __init__(self, channels: int) -> None:
@@ -84,8 +83,10 @@ class CorruptionLaw(nn.Module):
         self.register_buffer("background", torch.zeros(channels, 2, dtype=torch.bool))
         self.register_buffer("span", torch.ones(channels))
         self.register_buffer("crowding", torch.zeros(CROWDS))
-        self.register_buffer("haloed", torch.tensor(False))
         self.register_buffer("together", torch.tensor([0.6, 0.2, 0.2]))
+        # Code branches on these in every step, so they are kept off the device.
+        self.haloed = False  # whether hits fade out into their surroundings, as in a radiograph
+        self.crowded = False
 
     def lay_out(self, values: Tensor, outlying: Tensor) -> None:
         """Place the bins over a sample, (channels, n), and start from a vague guess."""
@@ -165,17 +166,20 @@ class CorruptionLaw(nn.Module):
     def rate(self, channels: slice) -> Tensor:
         return self.rates[channels].sum(1, keepdim=True)
 
+    def set_crowding(self, shares: Tensor) -> None:
+        self.crowding[:], self.crowded = shares, bool(shares[-1] > 0)
+
     def local_rate(self, channels: slice, crowd: Tensor) -> Tensor:
-        return self.crowding[crowd].clamp_max(0.5).maximum(self.rate(channels))
+        return gather(self.crowding, crowd).clamp_max_(0.5).maximum(self.rate(channels))
 
     @property
     def clusters(self) -> bool:
-        return bool(self.crowding[-1] > 0 or self.haloed)
+        return self.crowded or self.haloed
 
     @property
-    def has_skirts(self) -> bool:
+    def has_skirts(self) -> Tensor:
         """Whether it is mostly hits that cluster. Stuck values only seem to, beside strokes of the same level."""
-        return self.clusters and bool(self.rates[:, STUCK_LEVELS:].sum() > self.rates[:, :STUCK_LEVELS].sum())
+        return (self.rates[:, STUCK_LEVELS:].sum() > self.rates[:, :STUCK_LEVELS].sum()) & self.clusters
 
     def wariness(self, channels: slice, match: Match) -> Tensor:
         """By how much training overstates the chance of corruption for each matched value.
@@ -183,12 +187,12 @@ class CorruptionLaw(nn.Module):
         A heavy tail explains rare hits as well as the law does, and a network would grow one wherever hits
         are commoner than average. Overstating them takes away its gain, so its tails stay light.
         """
-        most = WARIEST_WITH_SKIRTS if self.has_skirts else WARIEST
-        factor = (WARY_RATE / self.rates[channels, STUCK_LEVELS:].sum(1, keepdim=True)).clamp(1, most)
+        most = WARIEST + (WARIEST_WITH_SKIRTS - WARIEST) * self.has_skirts
+        factor = (WARY_RATE / self.rates[channels, STUCK_LEVELS:].sum(1, keepdim=True)).clamp_min(1).minimum(most)
         return 1 + (factor - 1) * match.masses[:, 1:].sum(1) / match.mass
 
     def limits_near(self, channels: slice, level: Tensor) -> Tensor:
         """The limits, (2, channels, batch). They lapse where new data lies beyond all that the fit saw."""
         limits = self.limits[channels].T[..., None]
         lapsed = (level < limits[0] - 1) | (level > limits[1] + 1)
-        return limits + lapsed * limits.new_tensor([-4 * REACH, 4 * REACH])[:, None, None]
+        return torch.stack([limits[0] - 4 * REACH * lapsed, limits[1] + 4 * REACH * lapsed])

@@ -65,7 +65,7 @@ class Mixture(nn.Module):
             suspects[:, : veils.shape[1]] |= veils
         guides = canvas.guide_windows(channels, positions[-guided:], views[-guided:]) if guided else None
         context = self.reader(windows, suspects, guides, group, law.span[channels], law.limits[channels])
-        forecast = self.predictor(context, views, group, bfloat16, bool(law.haloed))
+        forecast = self.predictor(context, views, group, bfloat16, law.haloed)
         limits = law.limits_near(channels, context.level)
         mean, deviation = forecast.moments(limits)
         values = canvas.values[channels].index_select(1, positions)

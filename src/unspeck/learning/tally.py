@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from unspeck.learning.canvas import ADJACENT, Canvas
-from unspeck.learning.law import BINS, CROWDS, FIRST_HIT, STUCK_LEVELS, CorruptionLaw, Evidence, crowd_sizes
+from unspeck.learning.canvas import Canvas
+from unspeck.learning.kernels import gather
+from unspeck.learning.law import BINS, CROWDS, FIRST_HIT, STUCK_LEVELS, CorruptionLaw, Evidence
 from unspeck.learning.screen import Outline
 
 RAREST = 1e-8  # no bin is impossible, so a gross outlier of a new kind is still caught
@@ -80,11 +81,11 @@ def measure_crowding(canvas: Canvas, pixels: Tensor) -> Tensor:
 
     Real detail makes crowds too, so they are believed only if lone spikes show that there is corruption at all.
     """
-    around = pixels[:, None] + canvas.offsets[0, :ADJACENT]
-    values, struck = canvas.values[:, pixels], canvas.suspects[:, pixels]
-    low, high = canvas.values[:, around].aminmax(dim=-1)
-    spikes = struck & (torch.maximum(low - values, values - high) > high - low + 1)
-    crowds = crowd_sizes(canvas.suspects[:, around])
+    values, struck = (gather(planes, pixels) for planes in (canvas.values, canvas.suspects))
+    channels, places = struck.nonzero().T
+    low, high = canvas.values[channels, canvas.around(pixels[places])].aminmax(dim=0)
+    spikes = (torch.maximum(low - values[struck], values[struck] - high) > high - low + 1).sum()
+    crowds = gather(canvas.count_around(canvas.suspects), pixels).clamp_max_(CROWDS - 1)
     shares = crowds[struck].bincount(minlength=CROWDS) / (crowds.flatten().bincount(minlength=CROWDS) + 10)
-    believed = (spikes.float().mean() > LONE) & (spikes.sum() > LONE_AMONG_SUSPECTS * struck.sum())
+    believed = (spikes > LONE * struck.numel()) & (spikes > LONE_AMONG_SUSPECTS * struck.sum())
     return shares * ((shares > CLUSTERED * struck.float().mean()) & believed)
