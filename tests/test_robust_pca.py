@@ -45,6 +45,38 @@ def test_a_slow_penalty_reaches_the_optimum_where_recovery_is_not_exact(seed):
     np.testing.assert_allclose(model.low_rank_, naive_pursuit(X, 0.2), atol=5e-3)
 
 
+def naive_inexact_alm(X, weight):
+    """Lin, Chen and Ma's algorithm 5 in float64, with a full SVD."""
+    norm = np.linalg.norm(X, 2)
+    S, Y, mu = np.zeros_like(X), X / max(norm, np.abs(X).sum(axis=int(len(X) > X.shape[1])).max() / weight), 1.25 / norm
+    while True:
+        U, s, V = np.linalg.svd(X - S + Y / mu, full_matrices=False)
+        L = U * np.maximum(s - 1 / mu, 0) @ V
+        S = np.sign(X - L + Y / mu) * np.maximum(np.abs(X - L + Y / mu) - weight / mu, 0)
+        if np.linalg.norm(X - L - S) < 1e-7 * np.linalg.norm(X):
+            return L
+        Y, mu = Y + mu * (X - L - S), 1.5 * mu
+
+
+@pytest.mark.parametrize("shape", [(1500, 100), (100, 1500)])
+@pytest.mark.parametrize(("offset", "noise"), [(0, 0.1), (1000, 0.1), (0, 1e-4)])
+def test_under_dense_noise_the_answer_is_that_of_the_plain_algorithm(shape, offset, noise):
+    X = problem(*shape)[1] + offset + noise * np.random.default_rng(1).normal(size=shape)
+    found, expected = RobustPCA().fit(X).low_rank_, naive_inexact_alm(X, 1500**-0.5)
+    assert np.std(found - expected) < 0.1 * noise
+    costs = [np.linalg.norm(L, "nuc") + np.abs(X - L).sum() / 1500**0.5 for L in (found, expected)]
+    assert costs[0] < 1.0001 * costs[1]
+
+
+@pytest.mark.parametrize("shape", [(700, 300), (300, 700), (900, 90)])
+@pytest.mark.parametrize("growth", [1, 1.5])
+def test_a_tolerance_far_beyond_float32_is_truly_reached(shape, growth):
+    L, X, _ = problem(*shape, rank=2, rate=0.02)
+    X[np.random.default_rng(1).random(shape) < 0.01] = np.nan
+    found = RobustPCA(tol=1e-12, penalty_growth=growth).fit(X).low_rank_
+    assert np.linalg.norm(found - L) < 1e-10 * np.linalg.norm(L)
+
+
 def test_missing_values_are_completed():
     L, X, _ = problem(300, 200)
     gaps = np.random.default_rng(1).random(X.shape) < 0.2

@@ -11,6 +11,7 @@ from unspeck.data.errors import InputError
 from unspeck.data.sampling import OnError, every_block
 from unspeck.data.source import Source, common_size
 from unspeck.estimators.reconstructing import with_nan
+from unspeck.maths.chunks import CACHE_VALUES, chunks, in_parallel
 
 MAX_MATRIX_VALUES = 2**29
 COPIES = 6  # of the matrix, in float64, that a solver holds
@@ -28,7 +29,9 @@ def read_matrix(sources: list[Source], on_error: OnError | None) -> tuple[NDArra
     matrix = np.empty((rows, columns))
     kept: list[int] = []
     for places, block in every_block(sources, on_error):
-        matrix[len(kept) : len(kept) + len(block)] = with_nan(block).reshape(len(block), -1)
+        target = matrix[len(kept) : len(kept) + len(block)].reshape(block.shape)
+        runs = chunks(len(block), columns, 8 * CACHE_VALUES)
+        in_parallel(lambda pair: with_nan(*pair), [(block[run], target[run]) for run in runs])
         kept += places
     if all(np.isnan(row).all() for row in matrix[: len(kept)]):
         raise InputError(f"{sources[0].name} has no finite, readable values to learn from. Check the data.")

@@ -52,9 +52,10 @@ class ReconstructingCleaner(SizedModel, Cleaner):
         self.residual_law_ = ResidualLaw.fit(with_nan(given), estimate, rows=self._has_rows)
 
 
-def with_nan(values: NDArray) -> NDArray[np.float64]:
+def with_nan(values: NDArray, out: NDArray[np.float64] | None = None) -> NDArray[np.float64]:
     """A float64 copy in C order, with NaN for every missing value."""
-    copy = np.array(values, np.float64, order="C")
-    if values.dtype.kind == "f":
-        copy[np.isinf(copy)] = np.nan
+    copy = np.empty(values.shape) if out is None else out
+    copy[...] = values
+    if values.dtype.kind == "f" and (infinite := np.isinf(copy)).any():
+        copy[infinite] = np.nan
     return copy

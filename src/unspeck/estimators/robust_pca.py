@@ -15,7 +15,9 @@ from unspeck.estimators.inputs import check_number, like_matrix
 from unspeck.estimators.matrices import read_matrix
 from unspeck.estimators.model import Arrays, Facts
 from unspeck.estimators.reconstructing import ReconstructingCleaner, with_nan
+from unspeck.maths.chunks import CACHE_VALUES, chunks, in_parallel
 from unspeck.maths.robust import fences, signal_rank, spacing
+from unspeck.maths.spectra import orthonormal
 from unspeck.solvers.loop import Stopping
 from unspeck.solvers.projection import project
 from unspeck.solvers.pursuit import pursue
@@ -92,19 +94,28 @@ class RobustPCA(ReconstructingCleaner, InductiveCleaner):
             )
         X, _ = read_matrix(sources, on_error)
         self.fences_ = np.array(fences(X, FENCE_REACH)[::2])
-        wild = (self.fences_[0] > X) | (self.fences_[1] < X)
-        fenced = X.clip(*self.fences_) if wild.any() else X
+        low, high = self.fences_
+        runs = chunks(len(X), X.shape[1], 4 * CACHE_VALUES)
+        wild = any((X[rows] < low).any() or (X[rows] > high).any() for rows in runs)
         self.sparsity_weight_ = max(X.shape) ** -0.5 if self.sparsity_weight == "auto" else float(self.sparsity_weight)
         L, values, V, residuals = pursue(
-            fenced, self.sparsity_weight_, self.penalty_growth, Stopping(self.max_iter, self.tol, self.verbose)
+            X.clip(low, high) if wild else X,
+            self.sparsity_weight_,
+            self.penalty_growth,
+            Stopping(self.max_iter, self.tol, self.verbose),
         )
         few = spacing(X.shape, 2**16, 8)
         rank = signal_rank(X[few], L[few], values, V, X.shape)
-        self.singular_values_, self.components_ = values[:rank], V[:rank].copy()
+        self.singular_values_, self.components_ = values[:rank], orthonormal(V[:rank])
         few = self._law_sample(X.shape)
         self._fit_law(X[few].reshape(-1, *shape), (L[few] @ V[:rank].T @ V[:rank]).reshape(-1, *shape))
-        self.low_rank_, self.sparse_ = L, np.subtract(X, L, out=X)
-        self.sparse_[np.isnan(self.sparse_)] = 0
+
+        def leave_sparse(rows: slice) -> None:
+            S = np.subtract(X[rows], L[rows], out=X[rows])
+            S[np.isnan(S)] = 0
+
+        in_parallel(leave_sparse, runs)
+        self.low_rank_, self.sparse_ = L, X
         return len(residuals)
 
     def _reconstruct(self, blocks: Sequence[NDArray]) -> list[NDArray[np.float64]]:

@@ -83,7 +83,9 @@ class ResidualLaw:
         pool = np.random.default_rng(0).choice(pool, min(len(pool), POOLED_VALUES), replace=False)
         least = resolution(given.flat[pool])
         if rows:
-            contrasts, scales = np.empty(0), inlier_scales(np.abs(residuals).reshape(len(given), -1), least)
+            contrasts, table = np.empty(0), residuals.reshape(len(given), -1)
+            runs = chunks(table.shape[1], len(table))
+            scales = np.concatenate(in_parallel(lambda run: inlier_scales(np.abs(table[:, run]), least), runs))
             pooled_scales = scales[pool % len(scales)]
         else:
             levels = contrast(estimate).flat[pool]

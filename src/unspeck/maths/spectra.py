@@ -13,6 +13,18 @@ def spectrum(gram: NDArray) -> tuple[NDArray, NDArray]:
     return np.sqrt(squares[..., ::-1].clip(0)), np.ascontiguousarray(vectors[..., ::-1])
 
 
+def projected_spectrum(product: NDArray, gram: NDArray) -> tuple[NDArray, NDArray]:
+    """The singular values and left singular vectors of A projected on the rows of some Y, from A Y' and Y Y'.
+
+    Halko, Martinsson and Tropp 2011, algorithm 5.1. Mixes of Y's rows that cancel to float32's rounding are left out.
+    """
+    lengths = np.sqrt(np.diag(gram)).clip(1e-30)
+    roots, turn = spectrum(gram / np.outer(lengths, lengths))
+    whitened = turn / lengths[:, None] / np.where(roots > 1e-5, roots, np.inf)
+    vectors, values, _ = np.linalg.svd(product @ whitened, full_matrices=False)
+    return values, vectors
+
+
 def thin_svd(A: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     """U, s and V with A = U diag(s) V', less the singular values that are too small for a Gram matrix to resolve."""
     if A.shape[1] > len(A):
@@ -20,6 +32,11 @@ def thin_svd(A: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     values, V = spectrum(A.T @ A)
     rank = int(np.sum(values > 30 * RESOLUTION * values[0]))
     return A @ (V[:, :rank] / values[:rank]), values[:rank], V[:, :rank]
+
+
+def orthonormal(V: NDArray) -> NDArray:
+    """Rows that are nearly orthonormal, with their error squared by one Newton-Schulz step."""
+    return (1.5 * np.eye(len(V)) - V @ V.T / 2) @ V
 
 
 def principal_axes(X: NDArray) -> tuple[NDArray, NDArray]:
