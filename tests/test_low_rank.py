@@ -1,5 +1,7 @@
 """The low-rank baselines: feasibility, optimality, and data with a known answer."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from scipy.linalg import orth, subspace_angles
@@ -83,12 +85,22 @@ def test_lrcs_is_feasible_and_below_its_start(count):
     X, weights = subspaces(noise=0.02)[0], (0.1, 0.01)
     views = np.arange(len(X)) % count
     found = unite(X, views, 8, weights, Penalty(0.5, 1.1), Stopping(1000, 1e-7))
-    own = np.einsum("nd,ndp->np", X, found.specific[views])
-    np.testing.assert_allclose(own, found.Z @ X @ found.shared.mean(axis=0) + found.E, atol=1e-5)
+    own, Z = np.einsum("nd,ndp->np", X, found.specific[views]), found.W @ found.U.T
+    np.testing.assert_allclose(own, Z @ X @ found.shared.mean(axis=0) + found.E, atol=1e-5)
     np.testing.assert_allclose(found.specific, found.shared + found.F, atol=1e-5)
     np.testing.assert_allclose(np.vstack(found.shared).T @ np.vstack(found.shared), count * np.eye(8), atol=1e-9)
     start = weights[0] * l21(X @ np.linalg.svd(X).Vh[:8].T)
-    assert nuclear(found.Z) + weights[0] * l21(found.E) + weights[1] * np.abs(found.F).sum() < start
+    assert nuclear(Z) + weights[0] * l21(found.E) + weights[1] * np.abs(found.F).sum() < start
+
+
+@pytest.mark.parametrize("method", [LRR, LatLRR, LRCS, SRRS])
+def test_no_fit_holds_a_square_of_the_samples(method):
+    X, y = subspaces(each=1000, size=10, noise=0.02)
+    tracemalloc.start()
+    method(max_iter=3, tol=0).fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * len(X) ** 2
 
 
 def test_lrcs_keeps_the_subspace_that_views_share():

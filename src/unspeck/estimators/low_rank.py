@@ -75,11 +75,16 @@ class LRR(LowRankLearner):
     sparsity_weight : lam. "auto" is 1 for "l2,1", and one over the root of the number of features for "l1".
     penalty_growth, max_iter, tol : see `LowRankLearner`.
 
-    `representation_` is Z and `sparse_` is E, in the data's units. A model file holds neither.
+    `representation_` is Z, which is `mixes_ @ basis_.T`, and `sparse_` is E, in the data's units.
+    A model file holds none of these.
     """
 
     sparsity: str = "l2,1"
     sparsity_weight: float | str = "auto"
+
+    @property
+    def representation_(self) -> NDArray[np.float64]:
+        return self.mixes_ @ self.basis_.T
 
     def fit_transform(self, X: Any, y: None = None) -> NDArray[np.float64]:
         return self.fit(X).recovered_.copy()
@@ -109,7 +114,7 @@ class LRR(LowRankLearner):
         auto = 1 if by_sample else X.shape[1] ** -0.5
         self.sparsity_weight_ = auto if self.sparsity_weight == "auto" else float(self.sparsity_weight)
         found = represent(X.astype(float), self.sparsity_weight_, by_sample, *self._schedule)
-        self.representation_, self.residuals_ = found.W @ found.U.T, found.residuals
+        self.mixes_, self.basis_, self.residuals_ = found.W, found.U, found.residuals
         self.recovered_, self.sparse_ = self.scaling_.undo(found.W @ (found.U.T @ X)), self.scaling_.undo(found.E)
         return len(found.residuals)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from unspeck.maths.graphs import class_means
+from unspeck.maths.graphs import class_means, members_of
 from unspeck.maths.spectra import spectrum, thin_svd
 from unspeck.solvers.loop import Penalty, Stopping
 from unspeck.solvers.representation import Representation, represent
@@ -36,11 +36,14 @@ def best_directions(A: NDArray, labels: NDArray, count: int, ridge: float, relea
 
     The authors' released code takes those of Sb - 5 St - eta A'A, which are close to the principal directions.
     """
-    _, values, span = thin_svd(A)
-    span = span[:, values > SPAN * values[0]]
-    factors = (-5 - ridge, -4 - ridge, -ridge) if released else (ridge + 1, ridge - 1, ridge)
-    parts = split_scatter(A @ span, labels)
-    scatter = sum(factor * (part.T @ part) for factor, part in zip(factors, parts, strict=True))
+    values, span = spectrum(A.T @ A)
+    span, values = span[:, values > SPAN * values[0]], values[values > SPAN * values[0]]
+    within, between, overall = (-5 - ridge, -4 - ridge, -ridge) if released else (ridge + 1, ridge - 1, ridge)
+    # A'A is the sum of the three scatters, so only the class means are needed besides.
+    means = np.stack([A[members].sum(axis=0) / len(members) ** 0.5 for members in members_of(labels)]) @ span
+    mean = A.sum(axis=0) / len(A) ** 0.5 @ span
+    scatter = within * np.diag(values**2) + (between - within) * means.T @ means
+    scatter += (overall - between) * np.outer(mean, mean)
     return span @ np.linalg.eigh(scatter).eigenvectors[:, :count]
 
 
