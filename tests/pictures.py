@@ -1,7 +1,10 @@
-"""Passing files through their readers and writers."""
+"""Passing files through their readers and writers, and through a cleaner that takes no time."""
 
 import numpy as np
 
+from unspeck.data.census import Corruption, Histogram
+from unspeck.data.repair import ALONE, Rule, replace_flagged
+from unspeck.estimators.cleaner import Cleaner
 from unspeck.io import open_image
 
 
@@ -36,3 +39,24 @@ def masks_of(path, axes=None):
     marks = (frame[..., : file.sources[0].kind.channels] % 2 == 1 for frame in frames_of(file))
     file.write_mask(mask := beside(file, "mask of ", file.mask_suffix), marks)
     return mask
+
+
+class Capper(Cleaner):
+    """A cleaner that costs nothing. A multiple of 37 gives way to the value above it."""
+
+    corruption_ = Corruption({"random": Histogram(*np.array([[[0]], [[1]], [[1 / 37]]]))}, 0)
+
+    def repair(self, blocks, beyond=ALONE):
+        colours = [block[..., : self.kind_.channels] for block in blocks]
+        return [
+            replace_flagged(
+                block, np.float32(own // 1 % 37 == 0), np.concatenate([own[:, :1], own[:, :-1]], 1), Rule(0.5)
+            )
+            for block, own in zip(blocks, colours, strict=True)
+        ]
+
+    def _fit(self, sources, on_error):
+        return 0
+
+    def _reconstruct(self, blocks):
+        raise NotImplementedError

@@ -119,12 +119,12 @@ def test_a_kill_leaves_nothing_under_a_final_name(grey, model_file, tmp_path, ki
     output = tmp_path / "out"
     command = [*COMMAND, "clean", tmp_path / "a.npy", "-o", output, "--model", model_file]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=allow_interrupts) as process:
-        while process.poll() is None and not any(path.stat().st_size for path in output.glob("*")):
+        while process.poll() is None and not any(path.stat().st_size for path in output.glob("*.partial")):
             time.sleep(0.01)
         process.send_signal(kill)
         assert "Traceback" not in process.communicate()[1]
     assert process.returncode != 0
-    assert [path.suffix for path in output.iterdir()] == ([".partial"] if kill == signal.SIGKILL else [])
+    assert {path.suffix for path in output.iterdir()} == {".resume", *[".partial"] * (kill == signal.SIGKILL)}
 
 
 def allow_interrupts():

@@ -16,6 +16,7 @@ from PIL import Image
 from unspeck import InputError, OutputError, RobustPCA, clean_files, clean_images
 from unspeck.cli.main import unspeck as command
 from unspeck.data import repair, source
+from unspeck.data.patches import Patch
 from unspeck.io import find_images
 from unspeck.io.chunked import ChunkedSource
 
@@ -180,9 +181,8 @@ def test_a_repair_stays_within_what_the_file_can_hold(colour, colour_model, grey
 
 def test_a_repair_stays_under_the_files_greatest_value(tmp_path):
     (tmp_path / "a.pgm").write_bytes(b"P5 2 1 100 ab")
-    done = repair.Repair(*np.uint8([[97, 98], [97, 130]]), np.array([False, True]), np.float32([0, 1]))
-    find_images(tmp_path).files[0].sources[0].settle(done, done.given)
-    assert list(done.data) == [97, 100]
+    patch = Patch(np.array([1]), np.uint8([130]))
+    assert find_images(tmp_path).files[0].sources[0].settle(patch, np.uint8([97, 98])).values == [100]
 
 
 def test_the_command_takes_a_named_array_and_its_axes(grey, grey_model, model_file, tmp_path):

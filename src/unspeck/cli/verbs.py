@@ -38,6 +38,7 @@ def finish(lines: list[str], facts: dict[str, Any], as_json: bool) -> None:
     "--polarity", type=click.Choice(["both", "bright", "dark"]), help="What may be replaced.  [default: both]"
 )
 @click.option("--protect", type=PATH, help="A mask of values that are never touched.")
+@click.option("--scheduler", metavar="ADDRESS", help="Clean on the Dask cluster whose scheduler is here.")
 @options.axes
 @options.detector_options
 @options.method(options.CLEANERS)
@@ -53,7 +54,7 @@ def clean(
     report: Path | None,
     sensitivity: float | None,
     protect: Path | None,
-    defects: Path | None,
+    scheduler: str | None,
     axes: str | None,
     overwrite: bool,
     as_json: bool,
@@ -66,15 +67,14 @@ def clean(
     To name the arrays to clean within a file, write INPUT as scan.h5:/exchange/data or night.fits:SCI.
     """
     from unspeck.workflow.destinations import identity
-    from unspeck.workflow.files import clean_files
+    from unspeck.workflow.files import clean_collection
 
     threshold = None if sensitivity is None else round(1 - sensitivity, 9)
     model = options.chosen_model(model_path, threshold=threshold, **given)
     if model_path and report and identity(report) == identity(model_path):
         raise click.UsageError(f"{report} is the model, which is never changed. Give the report another name.")
-    mapped: dict[str, Any] = {"defects": defects} if defects else {}
-    summary = clean_files(
-        source, output, model, masks=masks, report=report, protect=protect, axes=axes, overwrite=overwrite, **mapped
+    summary = clean_collection(
+        source, output, model, masks, report, protect, axes, overwrite, scheduler, given["defects"]
     )
     written = [str(path) for path in (output, masks, report) if path] if summary.files else []
     finish(summary.lines() + [f"Wrote {', '.join(written)}"] * bool(written), summary.as_json(), as_json)

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from unspeck.data.bands import EVERY_ROW
 from unspeck.data.errors import InputError
 
 FRAME = "I"
@@ -82,6 +83,10 @@ class Layout:
         return [axis for axis, letter in enumerate(self.axes) if letter not in "YXCS"]
 
     @cached_property
+    def row_axis(self) -> int:
+        return self.find("YX")[0]
+
+    @cached_property
     def order(self) -> list[int]:
         return self.frame_axes + self.find("YX") + self.find("CS")
 
@@ -90,22 +95,23 @@ class Layout:
         frames, channels = (math.prod(self.lengths(axes)) for axes in (self.frame_axes, self.find("CS")))
         return frames, *self.lengths(self.find("YX")), channels
 
-    def runs(self, frames: slice) -> Iterator[tuple[Index, int]]:
-        """Boxes of the stored array that hold these frames, each with its number of frames."""
+    def runs(self, frames: slice, rows: slice = EVERY_ROW) -> Iterator[tuple[Index, int]]:
+        """Boxes of the stored array that hold these rows of these frames, each with its number of frames."""
         start, stop, _ = frames.indices(self.frames_shape[0])
         lengths = self.lengths(self.frame_axes) or [1]
         while start < stop:
             *outer, inner = map(int, np.unravel_index(start, lengths))
             count = min(stop - start, lengths[-1] - inner)
             spans = [*(slice(at, at + 1) for at in outer), slice(inner, inner + count)]
-            by_axis = dict(zip(self.frame_axes, spans, strict=False))
+            by_axis = dict(zip(self.frame_axes, spans, strict=False)) | {self.row_axis: rows}
             yield tuple(by_axis.get(axis, slice(None)) for axis in range(len(self.shape))), count
             start += count
 
     def to_frames(self, box: NDArray) -> NDArray:
-        return box.transpose(self.order).reshape(-1, *self.frames_shape[1:])
+        return box.transpose(self.order).reshape(-1, box.shape[self.row_axis], *self.frames_shape[2:])
 
     def from_frames(self, frames: NDArray) -> NDArray:
-        """The box that holds one run of frames."""
+        """The box that holds one run of frames, or some rows of them."""
         counts = [1] * (len(self.frame_axes) - 1) + [len(frames)] * bool(self.frame_axes)
-        return frames.reshape(*counts, *self.lengths(self.order[len(counts) :])).transpose(np.argsort(self.order))
+        shape = *counts, *frames.shape[1:3], *self.lengths(self.find("CS"))
+        return frames.reshape(shape).transpose(np.argsort(self.order))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from unspeck.data.bands import row_runs
 from unspeck.data.errors import InputError
 
 DOUBTFUL, CERTAIN = 128, 255
@@ -12,8 +13,7 @@ STANDING_OUT = 1.5
 PROBES = 2**12
 
 
-def as_map(given: Any) -> NDArray[np.uint8]:
-    """(height, width, channels). Any value but 0 and DOUBTFUL is a defect, so a plain mask serves as a map."""
+def check_map(given: Any) -> None:
     array = np.asarray(given)
     if array.dtype.kind not in "buif" or array.ndim not in (2, 3) or not array.size:
         raise InputError(
@@ -21,7 +21,27 @@ def as_map(given: Any) -> NDArray[np.uint8]:
         )
     if np.count_nonzero(array) > array.size / 2:
         raise InputError("The defect map marks most pixels as bad. It must be 0 where pixels are sound: invert it.")
-    return np.atleast_3d(np.where(array == DOUBTFUL, DOUBTFUL, (array != 0) * CERTAIN).astype(np.uint8))
+
+
+def levels_of(given: Any) -> NDArray[np.uint8]:
+    """(height, width, channels). Any value but 0 and DOUBTFUL is a defect, so a plain mask serves as a map."""
+
+    def levels(part: NDArray) -> NDArray[np.uint8]:
+        return (part != 0) * np.uint8(CERTAIN) - (part == DOUBTFUL) * np.uint8(CERTAIN - DOUBTFUL)
+
+    array = np.atleast_3d(given)
+    runs = list(row_runs(array.shape))
+    if array.dtype == np.uint8 and all(np.array_equal(levels(array[run]), array[run]) for run in runs):
+        return array  # a large frame's map is not worth a copy
+    result = np.empty(array.shape, np.uint8)
+    for run in runs:
+        result[run] = levels(array[run])
+    return result
+
+
+def as_map(given: Any) -> NDArray[np.uint8]:
+    check_map(given)
+    return levels_of(given)
 
 
 def shows_in(frames: NDArray, defects: NDArray[np.uint8]) -> NDArray[np.bool_]:

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from unspeck.data.bands import EVERY_ROW
 from unspeck.data.errors import InputError
 from unspeck.data.source import Source
 
@@ -29,6 +30,11 @@ class MosaicSource(Source):
         self.source = source
         count, height, width, _ = source.shape
         super().__init__(source.name, (count, -(-height // 2), -(-width // 2), 4), source.dtype)
+        self.chunk_rows = -(-source.chunk_rows // 2)
 
-    def read(self, frames: slice) -> NDArray:
-        return to_planes(self.source.read(frames)[..., :1])
+    def read(self, frames: slice, rows: slice = EVERY_ROW) -> NDArray:
+        if rows == EVERY_ROW:
+            return to_planes(self.source.read(frames)[..., :1])
+        first = max(rows.start - 1, 0)  # an odd frame's last line is completed from the one before it
+        block = self.source.read(frames, slice(2 * first, min(2 * rows.stop, self.source.shape[1])))
+        return to_planes(block[..., :1])[:, rows.start - first :]

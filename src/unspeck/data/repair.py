@@ -1,15 +1,18 @@
 """Flag and replace: the one place where users' values change."""
 
+import math
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from unspeck.data.bands import Band
 from unspeck.data.scaling import Scaling, cast
-from unspeck.data.source import BLOCK_VALUES, ArraySource
+from unspeck.data.source import BLOCK_VALUES, ArraySource, Source
+from unspeck.data.units import Beyond, Span, Unit, units_of, whole_spans
 
 Label = TypeVar("Label")
 
@@ -25,9 +28,8 @@ class Repair:
 
     def spare(self, protected: NDArray[np.bool_]) -> None:
         """Undo the repair wherever `protected`, which broadcasts to the block, is set."""
-        np.copyto(self.data, self.given, where=protected)
-        self.mask &= ~protected
-        self.score *= ~protected
+        self.data = np.where(protected, self.given, self.data).astype(self.data.dtype, copy=False)
+        self.mask, self.score = self.mask & ~protected, self.score * ~protected
 
 
 class Rule(NamedTuple):
@@ -56,38 +58,80 @@ def replace_flagged(
     return Repair(given, data, mask, score)
 
 
-Beyond = tuple[NDArray | None, NDArray | None]  # the frame before some blocks and the frame after, each as a block
 Repairer = Callable[[Sequence[NDArray], Beyond], list[Repair]]
 ALONE = (None, None)
+# A cleaner spreads its own work over the cores, and moves its network between devices as it does.
+ONE_AT_A_TIME = threading.Lock()
+
+
+class Repairs(Protocol):
+    """What the work needs of a cleaner."""
+
+    @property
+    def takes_bands(self) -> bool: ...
+
+    @property
+    def looks_beyond(self) -> bool: ...
+
+    def for_band(self, band: Band) -> "Repairs": ...
+
+    def repair(self, blocks: Sequence[NDArray], beyond: Beyond) -> list[Repair]: ...
+
+
+def in_company(
+    items: Iterable[Label], size_of: Callable[[Label], float]
+) -> Iterator[tuple[Label | None, list[Label], Label | None]]:
+    """Runs of items, each between the item before and the item after. Small ones share the fixed cost of a call."""
+    waiting: list[Label] = []
+    total, before = 0.0, None
+    for item in items:
+        size = size_of(item)
+        if waiting and max(total, size) >= BLOCK_VALUES // 2:
+            yield before, waiting, item
+            waiting, total, before = [], 0, waiting[-1]
+        waiting.append(item)
+        total += size
+    if waiting:
+        yield before, waiting, None
+
+
+def plan(sources: Iterable[Source], banded: bool) -> Iterator[Unit]:
+    """The work on consecutive sources, from their shapes alone. Large frames are cut up if `banded`."""
+    spans = (span for source in sources for span in whole_spans(source))
+    for company in in_company(spans, lambda span: math.inf if span.source.is_large else math.prod(span.shape)):
+        yield from units_of(*company, banded)
+
+
+def repair_unit(cleaner: Repairs, blocks: Sequence[NDArray], beyond: Beyond, band: Band | None) -> list[Repair]:
+    """The repair of each block, or of a band's own rows."""
+    with ONE_AT_A_TIME:
+        if band is None:
+            return cleaner.repair(blocks, beyond)
+        (repair,) = cleaner.for_band(band).repair(blocks, beyond)
+    return [Repair(*(part[:, band.inner] for part in vars(repair).values()))]
 
 
 def repair_stream(repair: Repairer, blocks: Iterable[tuple[Label, NDArray]]) -> Iterator[tuple[Label, Repair]]:
-    """Repair labelled blocks in order. Small ones wait for company, since each call has a fixed cost."""
-    waiting: list[tuple[Label, NDArray]] = []
-    size, before = 0, None
-    for item in chain(blocks, [None]):
-        if waiting and (item is None or size >= BLOCK_VALUES // 2):
-            labels, arrays = zip(*waiting, strict=True)
-            beyond = before, None if item is None else item[1][:1]
-            waiting, size, before = [], 0, arrays[-1][-1:]
-            yield from zip(labels, repair(arrays, beyond), strict=True)
-        if item is not None:
-            waiting.append(item)
-            size += item[1].size
+    """Repair labelled blocks in order."""
+    for before, company, after in in_company(blocks, lambda item: item[1].size):
+        labels, arrays = zip(*company, strict=True)
+        beyond = None if before is None else before[1][-1:], None if after is None else after[1][:1]
+        yield from zip(labels, repair(arrays, beyond), strict=True)
 
 
-def repair_arrays(repair: Repairer, sources: Sequence[ArraySource]) -> list[Repair]:
-    """Repair whole arrays. The results keep each array's own layout."""
-    results = [
-        Repair(
-            array, np.empty(array.shape, array.dtype), np.empty(array.shape, bool), np.empty(array.shape, np.float32)
-        )
-        for array in (source.array for source in sources)
-    ]
-    pairs = zip(sources, results, strict=True)
-    blocks = (((source, result, frames), source.read(frames)) for source, result in pairs for frames in source.blocks())
-    for (source, result, frames), done in repair_stream(repair, blocks):
-        index = source.index(frames)
-        for whole, part in ((result.data, done.data), (result.mask, done.mask), (result.score, done.score)):
-            source.as_frames(whole)[index] = part
-    return results
+def repair_arrays(
+    repair: Repairer, sources: Sequence[ArraySource], for_band: Callable[[Band], Repairs] | None = None
+) -> list[Repair]:
+    """Repair whole arrays, in bands where they are large if `for_band` is given. Results keep each array's layout."""
+    results = {
+        source: Repair(source.array, *(np.empty(source.array.shape, kind) for kind in (source.array.dtype, bool, "f4")))
+        for source in sources
+    }
+    for unit in plan(sources, for_band is not None):
+        own = for_band(unit.band).repair if for_band and unit.band else repair
+        repairs = own([span.read() for span in unit.spans], unit.beyond(Span.read))
+        for span, done in zip(unit.spans, repairs, strict=True):
+            result, index = results[span.source], (*span.source.index(span.frames), span.rows)
+            for whole, part in ((result.data, done.data), (result.mask, done.mask), (result.score, done.score)):
+                span.source.as_frames(whole)[index] = part[:, span.inner]
+    return list(results.values())

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from unspeck.data.bands import is_large
 from unspeck.data.errors import InputError
 from unspeck.data.scaling import Scaling
 from unspeck.data.source import Source
 from unspeck.data.tiles import Region, tiles
 
-READ_VALUES = 2**26  # frames are decoded whole, so only about this much is read for a smaller sample
+READ_VALUES = 2**26  # most frames are decoded whole, so only about this much is read for a smaller sample
 FEWEST_FRAMES = 16
 
 OnError = Callable[[Source, InputError], None]
@@ -30,10 +31,10 @@ class Budget(NamedTuple):
 GLANCE = Budget(2**17, 2**18, FEWEST_FRAMES)  # enough to tell what kind of data it is
 
 
-def read_or_report(source: Source, frames: slice, on_error: OnError | None) -> NDArray | None:
+def read_or_report(source: Source, frames: slice, on_error: OnError | None, *rows: slice) -> NDArray | None:
     """These frames without alpha. If they cannot be read, that goes to `on_error` where it is given."""
     try:
-        return source.read(frames)[..., : source.kind.channels]
+        return source.read(frames, *rows)[..., : source.kind.channels]
     except InputError as error:
         if on_error is None:
             raise
@@ -49,6 +50,25 @@ def every_block(sources: list[Source], on_error: OnError | None) -> Iterator[tup
             if (block := read_or_report(source, frames, on_error)) is not None:
                 yield range(first + frames.start, first + frames.stop), block
         first += len(source)
+
+
+class LargeFrame:
+    """Stands in for a frame, and reads only the rows of the regions that are asked for. Unreadable ones are NaN."""
+
+    def __init__(self, source: Source, index: int, on_error: OnError | None) -> None:
+        self.source, self.frames, self.on_error = source, slice(index, index + 1), on_error
+        self.top, self.held = 0, np.empty((0, 0, 0))
+
+    def __getitem__(self, region: Region) -> NDArray:
+        (rows, columns), (height, width) = region, self.source.shape[1:3]
+        if not self.top <= rows.start < rows.stop <= self.top + len(self.held):
+            # Regions come from the top down, so the rest of the last chunk is worth keeping.
+            chunk = 1 if is_large((self.source.chunk_rows, *self.source.shape[2:])) else self.source.chunk_rows
+            self.top, stop = rows.start, min(rows.stop + -rows.stop % chunk, height)
+            block = read_or_report(self.source, self.frames, self.on_error, slice(self.top, stop))
+            lost = np.broadcast_to(np.nan, (stop - self.top, width, self.source.kind.channels))
+            self.held = lost if block is None else block[0]
+        return self.held[rows.start - self.top : rows.stop - self.top, columns]
 
 
 class Frames:
@@ -70,13 +90,21 @@ class Frames:
         """The height, width and channels of these frames."""
         return self.shapes[self.owner(numbers)]
 
-    def read(self, number: int) -> NDArray | None:
+    def locate(self, number: int) -> tuple[Source, int]:
         at = self.owner(number)
-        index = int(number - self.ends[at] + len(self.sources[at]))
-        block = read_or_report(self.sources[at], slice(index, index + 1), self.on_error)
+        return self.sources[at], int(number - self.ends[at] + len(self.sources[at]))
+
+    def whole(self, number: int) -> NDArray | None:
+        source, index = self.locate(number)
+        block = read_or_report(source, slice(index, index + 1), self.on_error)
         return None if block is None else block[0]
 
-    def neighbour(self, number: int, shift: int) -> NDArray | None:
+    def read(self, number: int) -> NDArray | LargeFrame | None:
+        """A frame to cut regions from."""
+        source, index = self.locate(number)
+        return LargeFrame(source, index, self.on_error) if source.is_large else self.whole(number)
+
+    def neighbour(self, number: int, shift: int) -> NDArray | LargeFrame | None:
         """The frame `shift` places on, if there is one and it is of the same size."""
         alike = 0 <= number + shift < len(self) and np.array_equal(
             self.shape(number)[:2], self.shape(number + shift)[:2]
@@ -93,7 +121,7 @@ class Frames:
             return None
         count = min(max(values // (sizes[commonest].prod() * self.sources[0].kind.channels), fewest), most, len(alike))
         chosen = alike[np.linspace(0, len(alike) - 1, count).round().astype(int)]
-        frames = [frame for frame in map(self.read, chosen) if frame is not None]
+        frames = [frame for frame in map(self.whole, chosen) if frame is not None]
         return np.stack(frames) if len(frames) >= fewest else None
 
 
@@ -103,7 +131,7 @@ class Crops(NamedTuple):
     regions: dict[int, list[Region]]
     shape: tuple[int, ...]
 
-    def cut(self, read: Callable[[int], NDArray | None], scaling: Scaling | None = None) -> NDArray:
+    def cut(self, read: Callable[[int], NDArray | LargeFrame | None], scaling: Scaling | None = None) -> NDArray:
         """The crops of the frames that `read` gives, padded with NaN. They are float64, or float32 once scaled."""
         crops, first = np.full(self.shape, np.nan, np.float64 if scaling is None else np.float32), 0
         for number, regions in self.regions.items():

@@ -3,17 +3,20 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from unspeck.data.axes import Layout
+from unspeck.data.bands import EVERY_ROW, is_large
 from unspeck.data.errors import InputError
 
 MAX_FRAME_VALUES = 2**31
 MAX_CHANNELS = 1024
 BLOCK_VALUES = 2**21
+SLAB_BYTES = 2**27
 
 
 class Kind(NamedTuple):
@@ -26,8 +29,16 @@ class Kind(NamedTuple):
         return f"{self.channels}-channel {self.dtype}"
 
 
+@cache
+def kind_of(channels: int, dtype: np.dtype) -> Kind:
+    """NumPy works a dtype's name out anew each time, which tells on many small files."""
+    return Kind(channels, dtype.name)
+
+
 class Source(ABC):
     """A stack of like frames, `shape` (frames, height, width, channels), whose last `alpha` channels are left alone."""
+
+    chunk_rows = 1  # how many rows of a frame are decoded together
 
     def __init__(self, name: str, shape: tuple[int, ...], dtype: np.dtype, alpha: int = 0) -> None:
         self.name, self.shape, self.dtype, self.alpha = name, shape, dtype, alpha
@@ -44,17 +55,22 @@ class Source(ABC):
     def __len__(self) -> int:
         return self.shape[0]
 
-    @property
+    @cached_property
     def kind(self) -> Kind:
-        return Kind(self.shape[-1] - self.alpha, self.dtype.name)
+        return kind_of(self.shape[-1] - self.alpha, self.dtype)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether its frames are best read in bands."""
+        return is_large((*self.shape[1:3], self.shape[3] - self.alpha))
 
     @abstractmethod
-    def read(self, frames: slice) -> NDArray:
-        """These frames, alpha included. The caller must not write to them."""
+    def read(self, frames: slice, rows: slice = EVERY_ROW) -> NDArray:
+        """These frames, or some rows of one, alpha included. The caller must not write to them."""
 
     def blocks(self) -> Iterator[slice]:
         """Runs of frames that are cheap to hold in memory."""
-        step = max(1, BLOCK_VALUES // math.prod(self.shape[1:]))
+        step = 1 if self.is_large else max(1, BLOCK_VALUES // math.prod(self.shape[1:]))
         return (slice(start, min(start + step, len(self))) for start in range(0, len(self), step))
 
 
@@ -125,12 +141,19 @@ class ArraySource(Source):
         view = np.moveaxis(view, [*self.plane, channel_axis], range(-len(self.plane) - 1, 0))
         return view[None] if view.ndim == 3 else view
 
+    def from_frames(self, frames: NDArray) -> NDArray:
+        """The reverse of `as_frames`."""
+        view = frames[0] if frames.ndim > self.array.ndim + (self.channel_axis is None) else frames
+        channel_axis = -1 if self.channel_axis is None else self.channel_axis
+        view = np.moveaxis(view, range(-len(self.plane) - 1, 0), [*self.plane, channel_axis])
+        return view[..., 0] if self.channel_axis is None else view
+
     def index(self, frames: slice) -> tuple[NDArray[np.intp], ...]:
         """Where these frames lie in `as_frames`."""
         return np.unravel_index(np.arange(*frames.indices(len(self))), self.as_frames(self.array).shape[:-3])
 
-    def read(self, frames: slice) -> NDArray:
-        view = self.as_frames(self.array)
+    def read(self, frames: slice, rows: slice = EVERY_ROW) -> NDArray:
+        view = self.as_frames(self.array)[..., rows, :, :]
         return view[frames] if view.ndim == 4 else view[self.index(frames)]
 
 

@@ -1,5 +1,6 @@
 """What all cleaners share: the scikit-learn methods, and the few that files and model storage call."""
 
+import copy
 import logging
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -11,11 +12,13 @@ from numpy.typing import NDArray
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 
+from unspeck.data.bands import Band
 from unspeck.data.census import Corruption
 from unspeck.data.errors import InputError
+from unspeck.data.lazy import LazySource, repair_lazily
 from unspeck.data.repair import ALONE, Beyond, Repair, repair_arrays
 from unspeck.data.sampling import GLANCE, OnError, sample_crops
-from unspeck.data.source import Source
+from unspeck.data.source import ArraySource, Source
 from unspeck.estimators.inputs import as_sources, check_flag, check_number, check_word, like_input
 from unspeck.estimators.model import Model
 from unspeck.maths.likeness import Profile, differences, profile_of
@@ -73,6 +76,21 @@ class Cleaner(Model):
     def defects_for(self, size: tuple[int, ...]) -> NDArray[np.uint8] | None:
         """The map of fixed defects, (height, width, channels), for frames of this height and width."""
         return None
+
+    @property
+    def looks_beyond(self) -> bool:
+        """Whether `repair` has a use for the frames before and after."""
+        return bool(getattr(self, "temporal", False) and getattr(self, "temporal_", False))
+
+    def for_band(self, band: Band) -> Self:
+        """The cleaner for what is read of this band."""
+        return self
+
+    def repair_sources(self, sources: Sequence[ArraySource]) -> list[Repair]:
+        """Repair whole arrays. The results are lazy if all of them are."""
+        if len(lazy := [source for source in sources if isinstance(source, LazySource)]) == len(sources):
+            return repair_lazily(copy.copy(self), lazy)  # which later settings and fits do not reach
+        return repair_arrays(self.repair, sources, self.for_band if self.takes_bands else None)
 
     @abstractmethod
     def repair(self, blocks: Sequence[NDArray], beyond: Beyond = ALONE) -> list[Repair]:
@@ -137,7 +155,7 @@ class InductiveCleaner(TransformerMixin, Cleaner):
     def _repairs(self, X: Any) -> list[Repair]:
         sources = self._checked(X)
         self.warn_if_unfamiliar(list(sources))
-        return repair_arrays(self.repair, sources)
+        return self.repair_sources(sources)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,5 +1,6 @@
 """What the default cleaner knows of the detector: its colour mosaic, and its fixed defects."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -7,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from unspeck.data.defects import DOUBTFUL, as_map, shows_in
+from unspeck.data.bands import Band
+from unspeck.data.defects import DOUBTFUL, as_map, check_map, levels_of, shows_in
 from unspeck.data.errors import InputError
 from unspeck.data.mosaic import MosaicSource, to_mosaic, to_planes
 from unspeck.data.sampling import Frames, OnError
@@ -57,14 +59,23 @@ class DetectorCleaner(InductiveCleaner):
     bayer: bool = False
 
     def defects_for(self, size: tuple[int, ...]) -> NDArray[np.uint8] | None:
-        defects = as_map(self.defects) if self._map_is_given else self.defects_ if self.defects else None
+        defects = levels_of(self.defects) if self._map_is_given else self.defects_ if self.defects else None
         return defects if defects is not None and defects.shape[:2] == size else None
+
+    def for_band(self, band: Band) -> Self:
+        own = copy.copy(self)
+        if self._map_is_given:
+            own.defects = band.cut(np.asarray(self.defects))
+        else:
+            whole = self.defects_for((band.height, band.width))
+            own.defects_ = None if whole is None else band.cut(whole)
+        return own
 
     def check_options(self) -> None:
         super().check_options()
         check_flag("bayer", self.bayer)
         if self._map_is_given:
-            as_map(self.defects)
+            check_map(self.defects)
 
     def check_sources(self, sources: Sequence[Source]) -> None:
         super().check_sources(sources)
@@ -90,7 +101,7 @@ class DetectorCleaner(InductiveCleaner):
     def _check_map(self, sources: Sequence[Source]) -> None:
         if not self._map_is_given:
             return
-        height, width, channels = as_map(self.defects).shape
+        height, width, channels = np.atleast_3d(self.defects).shape
         for source in sources:
             if source.shape[1:3] != (height, width) or channels not in (1, source.kind.channels):
                 raise InputError(

@@ -1,6 +1,7 @@
 """What estimators accept, and how they check their options."""
 
 import os
+import sys
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -13,6 +14,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
 from unspeck.data.errors import InputError
+from unspeck.data.lazy import is_lazy, source_type
 from unspeck.data.source import ArraySource
 
 
@@ -32,6 +34,16 @@ def as_array(images: Any) -> NDArray:
         raise InputError(f"The input is not an array ({error}). Give an array, or a list of arrays.") from error
 
 
+def is_xarray(item: Any, kind: str) -> bool:
+    """Whoever holds such an object has imported xarray, so it need not be installed for anyone else."""
+    return "xarray" in sys.modules and isinstance(item, getattr(sys.modules["xarray"], kind))
+
+
+def as_array_or_lazy(images: Any) -> Any:
+    inner = images.data if is_xarray(images, "DataArray") else images
+    return inner if is_lazy(inner) else as_array(images)
+
+
 def is_list_of_pictures(images: Any) -> bool:
     return isinstance(images, list | tuple) and all(getattr(item, "ndim", 0) >= 2 for item in images)
 
@@ -39,28 +51,29 @@ def is_list_of_pictures(images: Any) -> bool:
 def as_sources(estimator: BaseEstimator, X: Any, *, reset: bool) -> list[ArraySource]:
     """Read (n, height, width[, channels]), a list of (height, width[, channels]), or rows as (n, features)."""
     if is_list_of_pictures(X):
-        arrays = [as_array(item)[None] for item in X]
-    elif issparse(X) or as_array(X).ndim < 3:
+        arrays = [as_array_or_lazy(item)[None] for item in X]
+    elif issparse(X) or (array := as_array_or_lazy(X)).ndim < 3:
         # scikit-learn would take a picture's height for its feature count, so it checks only rows.
-        rows = validate_data(estimator, X, reset=reset, dtype="numeric", ensure_all_finite=False)
-        arrays = [rows[:, None]]
+        lazy = not issparse(X) and is_lazy(array) and array.ndim == 2 and array.size > 0
+        rows = validate_data(estimator, array[:1] if lazy else X, reset=reset, dtype="numeric", ensure_all_finite=False)
+        arrays = [(array if lazy else rows)[:, None]]
     else:
-        arrays = [as_array(X)]
+        arrays = [array]
     if any(array.ndim > 4 for array in arrays):
         raise InputError("The input has too many axes. Reshape it to (pictures, height, width, channels).")
-    return [ArraySource(array, -1 if array.ndim == 4 else None) for array in arrays]
+    return [source_type(array)(array, -1 if array.ndim == 4 else None) for array in arrays]
 
 
 def like_input(X: Any, arrays: list[NDArray]) -> Any:
     """Undo `as_sources` for one result of each source."""
     if is_list_of_pictures(X):
         return [array[0] for array in arrays]
-    return arrays[0][:, 0] if as_array(X).ndim == 2 else arrays[0]
+    return arrays[0][:, 0] if as_array_or_lazy(X).ndim == 2 else arrays[0]
 
 
 def like_matrix(X: Any, matrix: NDArray) -> NDArray:
     """A matrix with one row for each sample of `X`, in the shape of those samples."""
-    return matrix.reshape(-1, *(X[0].shape if is_list_of_pictures(X) else as_array(X).shape[1:]))
+    return matrix.reshape(-1, *(X[0].shape if is_list_of_pictures(X) else as_array_or_lazy(X).shape[1:]))
 
 
 def check_number(name: str, value: Any, low: float, high: float, *, whole: bool = False, also: tuple = ()) -> None:

@@ -38,6 +38,11 @@ class Model(BaseEstimator, ABC):
     # Fitted attributes that are plain JSON, where a model has them.
     RECORD: ClassVar[tuple[str, ...]] = ("n_iter_", "n_features_in_", "profile_")
 
+    @property
+    def takes_bands(self) -> bool:
+        """Whether it needs only a value's surroundings, so that a large frame may come in bands."""
+        return True
+
     def check_options(self) -> None:
         """Refuse parameters that cannot be used. Each subclass checks its own."""
 
@@ -94,6 +99,10 @@ class SizedModel(Model):
     """`frame_shape_` is the (height, width, channels) that the model serves, or None if any size will do."""
 
     frame_shape_: tuple[int, ...] | None
+
+    @property
+    def takes_bands(self) -> bool:
+        return getattr(self, "frame_shape_", None) is None
 
     def check_sources(self, sources: Sequence[Source]) -> None:
         super().check_sources(sources)

@@ -33,32 +33,38 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
-def hidden_beside(path: Path) -> Path:
-    return path.with_name(f".unspeck-{secrets.token_hex(6)}.partial")
+def remove(path: Path) -> None:
+    """Remove a file or a store, if it is there."""
+    with suppress(OSError):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink()
 
 
 @contextmanager
-def new_path(path: Path, overwrite: bool = False) -> Iterator[Path]:
+def new_path(path: Path, overwrite: bool = False, tag: str | None = None) -> Iterator[Path]:
     """A hidden name beside `path` for a file or a zarr store, which is renamed on success.
 
-    A half-written store would look whole, since missing chunks read as zeros.
+    The name holds `tag`, or a random one. A half-written store would look whole, since missing chunks read as zeros.
     """
-    partial = hidden_beside(path)
+    partial = path.with_name(f".unspeck-{tag or secrets.token_hex(6)}.partial")
     with writing(path):
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            if not os.path.isdir(os.path.dirname(path) or "."):
+                path.parent.mkdir(parents=True, exist_ok=True)
             yield partial
-            refuse_existing(path, overwrite, store=partial.is_dir())
-            if partial.is_dir() and os.path.lexists(path):  # a folder cannot be renamed over anything
-                earlier = path.rename(hidden_beside(path))
+            refuse_existing(path, overwrite, store := partial.is_dir())
+            if store and os.path.lexists(path):  # a folder cannot be renamed over anything
+                earlier = path.rename(partial.with_suffix(".old.partial"))
                 partial.rename(path)
                 partial = earlier
+                remove(earlier)
             else:
                 partial.replace(path)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
-            with suppress(OSError):
-                partial.unlink()
+        except BaseException:
+            remove(partial)
+            raise
 
 
 @contextmanager

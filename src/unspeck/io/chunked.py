@@ -52,6 +52,8 @@ class ChunkedSource(StoredSource):
         super().__init__(path, layout, part.dtype, opener, has_alpha(layout, part.dtype))
         if chunks and math.prod(chunks) > MAX_FRAME_VALUES:
             raise InputError(f"{path} claims chunks over the limit of {MAX_FRAME_VALUES:,} values. Use smaller ones.")
+        if chunks:
+            self.chunk_rows = min(chunks[layout.row_axis], self.shape[1])
         if chunks and layout.frame_axes:
             self.set_depth(chunks[layout.frame_axes[-1]])
         for key in BLANK_ATTRIBUTES:

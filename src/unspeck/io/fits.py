@@ -22,6 +22,7 @@ from unspeck.data.scaling import cast
 from unspeck.io.fits_cards import BLOCK, add_words, history, with_history, with_sums
 from unspeck.io.image_file import Frames, ImageFile, Request, reading
 from unspeck.io.parts import Part, choose_parts
+from unspeck.io.pieces import Mapped
 from unspeck.io.stored import StoredSource, in_stored_order, unpacked
 
 DTYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
@@ -78,6 +79,8 @@ class FitsSource(StoredSource):
         self.summed = any(key in unit.header for key in SUMS)
         layout = Layout.checked(str(file.path), part.shape, axes or plain_axes(part.shape, False))
         super().__init__(file.path, layout, self.units.dtype, self._opened)
+        if self.compressed:
+            self.chunk_rows = int(unit.tile_shape[layout.row_axis])
         if self.units.dtype.kind == "i":  # int64, which floats cannot stand in for
             self.set_blank(self.units.blank)
         self.lossy = self.compressed and (
@@ -91,7 +94,7 @@ class FitsSource(StoredSource):
                 with open_fits(stream) as units:
                     yield Physical(units[self.number].section, self.units)
             else:
-                yield Physical(np.memmap(stream, self.units.stored, "r", self.place[1], self.layout.shape), self.units)
+                yield Physical(Mapped(stream, self.units.stored, self.layout.shape, self.place[1]), self.units)
 
     def write_values(self, stream: IO[bytes], pieces: Iterator[NDArray]) -> None:
         stream.writelines(piece.tobytes() for piece in pieces)

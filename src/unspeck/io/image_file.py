@@ -1,9 +1,12 @@
 """What every format provides."""
 
 import math
+import tempfile
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -11,16 +14,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unspeck.data.axes import Layout
+from unspeck.data.bands import EVERY_ROW
 from unspeck.data.errors import InputError
-from unspeck.data.repair import Repair
+from unspeck.data.patches import Patch
 from unspeck.data.scaling import cast
 from unspeck.data.source import Source, with_gaps
 from unspeck.io.palette import Palette
+from unspeck.io.pieces import Frames, Mapped
 
 MAX_FRAMES = 2**24
 MAX_VALUES = 2**42
-
-Frames = Iterator[NDArray]
 
 
 class NoPicturesError(InputError):
@@ -85,35 +88,59 @@ class FileSource(Source):
             self.blank = cast(blank, self.dtype) if self.dtype.kind == "f" else blank
 
     @abstractmethod
-    def read_as_is(self, frames: slice) -> NDArray:
-        """These frames, with their blank values."""
+    def whole_frames(self, frames: slice) -> NDArray: ...
 
-    def read(self, frames: slice) -> NDArray:
-        return self.without_blanks(self.read_as_is(frames))
+    def frame_in_pieces(self, frame: int) -> Frames:
+        yield self.whole_frames(slice(frame, frame + 1))
+
+    def some_rows(self, frame: int, rows: slice) -> NDArray:
+        """Unless the format can go straight to them, the frame is decoded once and waits on disk."""
+        return spooled(self, frame)[slice(None), rows]
+
+    def read_as_is(self, frames: slice, rows: slice = EVERY_ROW) -> NDArray:
+        """What `read` gives, but with its blank values."""
+        with reading(self.path):
+            return self.whole_frames(frames) if rows == EVERY_ROW else self.some_rows(frames.start, rows)
+
+    def read(self, frames: slice, rows: slice = EVERY_ROW) -> NDArray:
+        return self.without_blanks(self.read_as_is(frames, rows))
 
     def blanks_in(self, block: NDArray) -> NDArray[np.bool_]:
-        if self.blank is None:
-            return np.array(False)
+        assert self.blank is not None
         return block == self.blank if self.blank.size == 1 else (block == self.blank).all(axis=-1, keepdims=True)
 
     def without_blanks(self, block: NDArray) -> NDArray:
         """Taken for values, blanks would make specks of the real ones among them."""
+        if self.blank is None:
+            return block
         blanks = self.blanks_in(block)
         return with_gaps(block, blanks) if blanks.any() else block
 
-    def settle(self, repair: Repair, block: NDArray) -> None:
-        """Bring the repair of `block` within what the file can hold, so that its mask tells the truth."""
-        if repair.given is not block:
-            repair.spare(self.blanks_in(block))
-            values = cast(repair.data[repair.mask], block.dtype)
-            repair.given, repair.data = block, block.copy()
-            repair.data[repair.mask] = values
+    def settle(self, patch: Patch, block: NDArray) -> Patch:
+        """Bring the patch for `block` within what the file can hold, so that its mask tells the truth."""
+        if self.blank is not None:
+            patch = patch.without(patch.pick(self.blanks_in(block), block.shape))
+        if patch.values.dtype.char != block.dtype.char:  # it was read as floats, for the sake of its blanks
+            patch = patch._replace(values=cast(patch.values, block.dtype))
         if self.ceiling is not None:
-            np.minimum(repair.data, self.ceiling, out=repair.data, where=repair.mask)
+            patch = patch._replace(values=np.minimum(patch.values, self.ceiling))
         if self.palette is not None:
-            pixels = repair.mask.any(axis=-1)
-            repair.data[pixels] = self.palette.colours[self.palette.nearest(repair.data[pixels])]
-            repair.mask[...] = (repair.data != repair.given).any(axis=-1, keepdims=True)
+            channels = block.shape[-1]
+            places = np.unique(patch.places // channels)[:, None] * channels + np.arange(channels)
+            colours = self.palette.colours[self.palette.nearest(patch.apply(block).take(places))]
+            changed = (colours != block.take(places)).any(axis=-1)
+            patch = Patch(places[changed].ravel(), colours[changed].ravel())
+        return patch
+
+
+@lru_cache(maxsize=4)  # a frame, those on either side, and the one that is being written
+def spooled(source: FileSource, frame: int) -> Mapped:
+    file = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts as long as its map
+    mapped = Mapped(file, source.dtype, (1, *source.shape[1:]))
+    weakref.finalize(mapped, file.close)
+    for piece in source.frame_in_pieces(frame):
+        np.asarray(piece, source.dtype).tofile(file)
+    return mapped
 
 
 class ImageFile(ABC):
@@ -132,7 +159,7 @@ class ImageFile(ABC):
 
     @abstractmethod
     def write(self, target: Path, frames: Frames) -> None:
-        """Write a file like this one from `frames`: each (height, width, channels), source after source."""
+        """Write a file like this one from `frames`: its sources' values in order."""
 
     @abstractmethod
     def write_mask(self, target: Path, frames: Frames) -> None:

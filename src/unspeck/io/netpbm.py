@@ -1,15 +1,19 @@
 """PGM and PPM. Pillow rescales them, and cuts 16-bit colour to 8 bits, so the values are read here."""
 
+import io
 import math
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from unspeck.data.bands import row_runs
 from unspeck.data.errors import InputError
-from unspeck.io.image_file import Request
+from unspeck.io.image_file import Frames, Request
 from unspeck.io.picture import PictureFile
+from unspeck.io.pieces import Tape
 
 COMMENT = rb"#[^\r\n]*+"
 HEADER = re.compile(rb"P([2356])" + rb"(?:\s|%b)++(\d+)" % COMMENT * 3 + rb"(?:%b)?\s" % COMMENT)
@@ -30,16 +34,30 @@ class NetpbmFile(PictureFile):
         self.describe(height, width, 3 if kind % 3 == 0 else 1, self.stored.name).ceiling = ceiling
 
     def decode(self) -> NDArray:
-        content, count = self.path.read_bytes()[len(self.header) :], math.prod(self.sources[0].shape)
-        if self.is_text:
-            return np.array([int(word) for word in re.sub(COMMENT, b"", content).split()], self.stored)
-        if content[count * self.stored.itemsize :].strip():
-            raise InputError(f"{self.path} holds more than one picture's values. Save each picture on its own.")
-        return np.frombuffer(content, self.stored, count)
+        return Tape(self.decode_rows()).take(self.sources[0].shape)
 
-    def encode(self, values: NDArray) -> bytes:
-        if not self.is_text:
-            return self.header + values.astype(self.stored).tobytes()
-        words = values.ravel().astype("S5")
-        lines = (b" ".join(words[start : start + 9]) for start in range(0, len(words), 9))  # at most 70 characters
-        return self.header + b"\n".join(lines) + b"\n"
+    def decode_rows(self) -> Frames:
+        shape = self.sources[0].shape[1:]
+        with self.path.open("rb") as stream:
+            stream.seek(len(self.header))
+            if self.is_text:
+                words = re.sub(COMMENT, b"", stream.read()).split()
+                yield np.array([int(word) for word in words], self.stored).reshape(shape)
+                return
+            stream.seek(math.prod(shape) * self.stored.itemsize, io.SEEK_CUR)
+            if stream.read().strip():
+                raise InputError(f"{self.path} holds more than one picture's values. Save each picture on its own.")
+            stream.seek(len(self.header))
+            for rows in row_runs(shape):
+                count = (rows.stop - rows.start) * math.prod(shape[1:])
+                yield np.frombuffer(stream.read(count * self.stored.itemsize), self.stored, count)
+
+    def encode(self, rows: Frames) -> Iterator[bytes]:
+        yield self.header
+        for values in rows:
+            if self.is_text:
+                words = values.ravel().astype("S5")
+                # A line has at most 70 characters.
+                yield b"".join(b" ".join(words[start : start + 9]) + b"\n" for start in range(0, len(words), 9))
+            else:
+                yield values.astype(self.stored).tobytes()

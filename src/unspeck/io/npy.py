@@ -15,6 +15,7 @@ from unspeck.data.axes import Layout, plain_axes
 from unspeck.data.source import guess_channel_axis, has_alpha
 from unspeck.io.image_file import Frames, ImageFile, Request, reading
 from unspeck.io.parts import Part, choose_parts
+from unspeck.io.pieces import Mapped
 from unspeck.io.stored import StoredSource, in_stored_order, unpacked
 
 
@@ -36,7 +37,7 @@ def read_header(stream: IO[bytes], size: int) -> Header:
 class NpySource(StoredSource):
     def __init__(self, path: Path, header: Header, axes: str | None, content: Callable[[], Path | IO[bytes]]) -> None:
         def mapped() -> nullcontext:
-            return nullcontext(np.memmap(content(), header.dtype, "r", header.offset, header.shape, header.order))
+            return nullcontext(Mapped(content(), header.dtype, header.shape, header.offset, header.order))
 
         axes = axes or plain_axes(header.shape, guess_channel_axis(header.shape) is not None)
         layout = Layout.checked(str(path), header.shape, axes)
@@ -47,7 +48,7 @@ class NpySource(StoredSource):
         header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": self.layout.shape}
         npy.write_array_header_1_0(stream, header)
         for piece in in_stored_order(self.layout, self.with_alpha(frames) if as_mask else frames, folder):
-            stream.write(piece.astype(dtype, copy=False).tobytes())
+            stream.write(np.ascontiguousarray(piece, dtype).reshape(-1).view(np.uint8).data)
 
 
 class NpyFile(ImageFile):

@@ -2,6 +2,7 @@
 
 import io
 import struct
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -9,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import BmpImagePlugin, Image, ImageFile, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
+from unspeck.data.bands import row_runs
 from unspeck.data.errors import InputError
-from unspeck.io.image_file import Request
+from unspeck.io.image_file import Frames, Request
 from unspeck.io.palette import Palette
 from unspeck.io.picture import PictureFile
 
@@ -39,7 +41,15 @@ class PillowFile(PictureFile):
 
     def decode(self) -> NDArray:
         with self.reader(self.path) as image:
-            return np.asarray(image).astype(np.uint8, copy=False) if self.mode != "1" else np.asarray(image) != 0
+            return self._values(image)
+
+    def decode_rows(self) -> Frames:
+        with self.reader(self.path) as image:
+            for rows in row_runs(self.sources[0].shape[1:]):
+                yield self._values(image.crop((0, rows.start, image.width, rows.stop)))
+
+    def _values(self, image: Image.Image) -> NDArray:
+        return np.asarray(image).astype(np.uint8, copy=False) if self.mode != "1" else np.asarray(image) != 0
 
     def options(self, info: dict[Any, Any]) -> dict[str, Any]:
         """Pillow drops whatever metadata it is not handed."""
@@ -52,13 +62,17 @@ class PillowFile(PictureFile):
                 text.add(b"tEXt", b"Comment\0" + info["comment"].replace(b"\0", b""))
         return options
 
-    def encode(self, values: NDArray) -> bytes:
+    def encode(self, rows: Frames) -> Iterator[bytes]:
         with self.reader(self.path) as original, io.BytesIO() as content:
-            image = Image.frombytes(self.mode, original.size, values.tobytes(), "raw", self.mode.replace("1", "1;8"))
+            image, top, packing = Image.new(self.mode, original.size, None), 0, self.mode.replace("1", "1;8")
+            for values in rows:
+                size = image.width, len(values)
+                image.paste(Image.frombytes(self.mode, size, values.tobytes(), "raw", packing), (0, top))
+                top += len(values)
             if self.mode == "P":
                 image.putpalette(original.getpalette() or [])
             image.save(content, WRITERS.get(self.output_suffix or "", self.format), **self.options(original.info))
-            return content.getvalue()
+            yield content.getvalue()
 
 
 class JpegFile(PillowFile):

@@ -1,19 +1,18 @@
 """What the formats that hold a single picture share."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from pathlib import Path
 
-import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
 from unspeck.data.axes import Layout
+from unspeck.data.bands import row_runs
 from unspeck.io.image_file import FileSource, Frames, ImageFile, reading
 from unspeck.io.palette import Palette
-
-
-def encode_png(frame: NDArray) -> bytes:
-    return bytes(imagecodecs.png_encode(np.ascontiguousarray(frame), level=3))
+from unspeck.io.pieces import Tape
+from unspeck.io.png_pixels import plain_png
 
 
 class PictureSource(FileSource):
@@ -21,11 +20,15 @@ class PictureSource(FileSource):
         super().__init__(file.path, layout, dtype, alpha)
         self.file = file
 
-    def read_as_is(self, frames: slice) -> NDArray:
-        with reading(self.path):
-            values = self.file.decode()
-            values = values if self.palette is None else self.palette.colours[values]
-            return values.astype(self.dtype, copy=False).reshape(self.shape)[frames]
+    def whole_frames(self, frames: slice) -> NDArray:
+        return self._colours(self.file.decode())[frames]
+
+    def frame_in_pieces(self, frame: int) -> Frames:
+        return map(self._colours, self.file.decode_rows())
+
+    def _colours(self, values: NDArray) -> NDArray:
+        values = values if self.palette is None else self.palette.colours[values]
+        return values.astype(self.dtype, copy=False).reshape(1, -1, *self.shape[2:])
 
 
 class PictureFile(ImageFile):
@@ -46,20 +49,35 @@ class PictureFile(ImageFile):
     def decode(self) -> NDArray:
         """The stored values, which are numbers of colours if there is a palette."""
 
+    def decode_rows(self) -> Frames:
+        """The same in runs of rows, which are short where the codec allows it."""
+        yield self.decode()
+
     @abstractmethod
-    def encode(self, values: NDArray) -> bytes:
-        """A file like this one, with other stored values."""
+    def encode(self, rows: Frames) -> Iterator[bytes]:
+        """A file like this one, with other stored values. They come as `row_runs` cuts a frame."""
 
     def write(self, target: Path, frames: Frames) -> None:
-        frame, source = next(frames), self.sources[0]
-        with reading(self.path):
-            values = (
-                source.palette.renumber(self.decode(), frame) if source.palette else frame.reshape(source.layout.shape)
-            )
-            content = self.encode(values)
-        target.write_bytes(content)
+        source, tape, numbers = self.sources[0], Tape(frames), Tape(self.decode_rows())
+
+        def stored(rows: slice) -> NDArray:
+            values = tape.take((rows.stop - rows.start, *source.layout.shape[1:]))
+            if source.palette is None:
+                return values
+            with reading(self.path):
+                return source.palette.renumber(numbers.take(values.shape[:2]), np.atleast_3d(values))
+
+        def content() -> Iterator[bytes]:
+            with reading(self.path):
+                yield from self.encode(map(stored, row_runs(source.shape[1:])))
+
+        with target.open("wb") as stream:
+            stream.writelines(content())
 
     def write_mask(self, target: Path, frames: Frames) -> None:
-        mask = next(frames)
+        tape, (_, height, width, _), channels = Tape(frames), self.sources[0].shape, self.sources[0].kind.channels
+        masks = (tape.take((rows.stop - rows.start, width, channels)) for rows in row_runs((height, width, channels)))
         # A fourth channel of a PNG file would be alpha.
-        target.write_bytes(encode_png(np.uint8(255) * (mask if mask.shape[-1] < 4 else np.max(mask, axis=-1))))
+        shades = (np.uint8(255) * (mask if channels < 4 else mask.max(axis=-1)) for mask in masks)
+        with target.open("wb") as stream:
+            stream.writelines(plain_png(shades, height, width, 2 if channels == 3 else 0))

@@ -1,47 +1,19 @@
 """PNG. imagecodecs keeps all 16 bits of colour, where Pillow does not, but drops metadata, so chunks are copied."""
 
-import io
-import struct
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
 
-import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
+from unspeck.data.bands import row_runs
 from unspeck.data.errors import InputError
-from unspeck.io.image_file import Request
+from unspeck.io.image_file import Frames, Request
 from unspeck.io.palette import Palette
 from unspeck.io.picture import PictureFile
-from unspeck.io.picture import encode_png as encode
+from unspeck.io.png_pixels import CHANNELS, GREY, INDEXED, SIGNATURE, Header, body, chunks, decoded, encode, encoded
 
 __all__ = ["PngFile", "encode"]
-
-SIGNATURE = b"\x89PNG\r\n\x1a\n"
-HEADER = struct.Struct(">IIBBBBB")
-GREY, INDEXED = 0, 3
-CHANNELS = {GREY: 1, 2: 3, INDEXED: 1, 4: 2, 6: 4}  # by colour type
-
-
-def chunks(stream: BinaryIO, until: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
-    """Each chunk's type and all its bytes, up to the first of type `until`."""
-    size, name = stream.seek(0, io.SEEK_END), b""
-    stream.seek(0)
-    if stream.read(len(SIGNATURE)) != SIGNATURE:
-        raise ValueError("it has no PNG signature")
-    while name != b"IEND":
-        length, name = struct.unpack(">I4s", (head := stream.read(8)).ljust(8))
-        if name == until:
-            return
-        if stream.tell() + length + 4 > size:
-            raise EOFError("the end of the picture is missing")
-        yield name, head + stream.read(length + 4)
-
-
-def body(chunk: bytes) -> bytes:
-    return chunk[8:-4]
 
 
 class PngFile(PictureFile):
@@ -53,7 +25,8 @@ class PngFile(PictureFile):
             found = {name: body(chunk) for name, chunk in chunks(stream, until=b"IDAT")}
         if b"acTL" in found:
             raise InputError(f"{path} is an animation. Save its frames as a TIFF stack.")
-        self.width, self.height, self.depth, self.colour, _, _, self.interlace = HEADER.unpack(found[b"IHDR"])
+        self.header = Header.of(found[b"IHDR"])
+        self.width, self.height, self.depth, self.colour, _ = self.header
         self.stride = 255 // (2**self.depth - 1) if self.depth < 8 else 1  # between grey levels, in 8 bits
         samples: int | Palette = CHANNELS[self.colour]
         if self.colour == INDEXED:
@@ -65,28 +38,26 @@ class PngFile(PictureFile):
         if b"tRNS" in found and self.colour < INDEXED:
             source.blank = np.frombuffer(found[b"tRNS"], ">u2", CHANNELS[self.colour]) * self.stride
 
-    def _header(self, colour: int, interlace: int) -> bytes:
-        content = b"IHDR" + HEADER.pack(self.width, self.height, self.depth, colour, 0, 0, interlace)
-        return struct.pack(">I", HEADER.size) + content + struct.pack(">I", zlib.crc32(content))
-
     def decode(self) -> NDArray:
-        # Shown a palette or a transparent colour, the decoder would expand the pixels.
-        header = self._header(GREY if self.colour == INDEXED else self.colour, self.interlace)
-        with self.path.open("rb") as stream:
-            pixels = [chunk for name, chunk in chunks(stream) if name in (b"IDAT", b"IEND")]
-        values = imagecodecs.png_decode(b"".join([SIGNATURE, header, *pixels]))
-        return values // self.stride if self.depth < 8 else values
+        (values,) = self._decoded([slice(0, self.height)])
+        return values
 
-    def encode(self, values: NDArray) -> bytes:
-        if self.depth < 8:  # packed rows are filtered just as 8-bit grey is
-            packed = imagecodecs.packints_encode(np.ascontiguousarray(values), self.depth, runlen=self.width)
-            values = np.frombuffer(packed, np.uint8).reshape(self.height, -1)
-        pixels = b"".join(chunk for name, chunk in chunks(io.BytesIO(encode(values))) if name == b"IDAT")
-        # iDOT holds Apple's offsets into the old pixels.
-        fresh = {b"IHDR": [self._header(self.colour, 0)], b"IDAT": [pixels], b"iDOT": []}
-        content = [SIGNATURE]
+    def decode_rows(self) -> Frames:
+        # An interlaced picture's rows are spread over the whole file.
+        return self._decoded([slice(0, self.height)] if self.header.interlace else row_runs(self.sources[0].shape[1:]))
+
+    def _decoded(self, runs: Iterable[slice]) -> Frames:
+        # Shown a palette or a transparent colour, the decoder would expand the pixels.
+        header = self.header._replace(colour=GREY) if self.colour == INDEXED else self.header
         with self.path.open("rb") as stream:
-            for name, chunk in chunks(stream):
-                content += fresh.get(name, [chunk])
-                fresh.get(name, []).clear()
-        return b"".join(content)
+            for values in decoded(header, stream, runs):
+                yield values // self.stride if self.depth < 8 else values
+
+    def encode(self, rows: Frames) -> Iterator[bytes]:
+        header = self.header._replace(interlace=0)
+        # iDOT holds Apple's offsets into the old pixels.
+        fresh = {b"IHDR": iter([header.chunk()]), b"IDAT": encoded(header, rows), b"iDOT": iter(())}
+        yield SIGNATURE
+        with self.path.open("rb") as stream:
+            for name, chunk in chunks(stream, pixels=False):
+                yield from fresh.get(name, [chunk])

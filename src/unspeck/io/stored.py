@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, product
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,10 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unspeck.data.axes import Layout
-from unspeck.data.source import BLOCK_VALUES
-from unspeck.io.image_file import FileSource, Frames, reading
+from unspeck.data.bands import EVERY_ROW, is_large, row_runs
+from unspeck.data.source import BLOCK_VALUES, SLAB_BYTES
+from unspeck.io.image_file import FileSource
+from unspeck.io.pieces import Frames, Mapped, Tape, up_to
 
-SLAB_BYTES = 2**27
+LARGEST_CHUNK_ROW = 2**28  # bytes. Beyond it, each band would decode much of its frame again
 
 Opener = Callable[[], AbstractContextManager[Any]]
 
@@ -30,18 +32,18 @@ class SlabSource(FileSource):
     depth = 1
 
     def set_depth(self, frames: int) -> None:
-        self.depth = max(1, min(frames, SLAB_BYTES // (math.prod(self.shape[1:]) * self.dtype.itemsize)))
+        most = 1 if is_large(self.shape[1:]) else SLAB_BYTES // (math.prod(self.shape[1:]) * self.dtype.itemsize)
+        self.depth = max(1, min(frames, most))
 
     @abstractmethod
     def decode(self, frames: slice) -> NDArray: ...
 
-    def read_as_is(self, frames: slice) -> NDArray:
+    def whole_frames(self, frames: slice) -> NDArray:
         start, stop, _ = frames.indices(len(self))
-        with reading(self.path):
-            if self.depth == 1:
-                return self.decode(slice(start, stop))
-            firsts = range(start - start % self.depth, stop, self.depth)
-            return np.concatenate([slab(self, first)[max(start - first, 0) : stop - first] for first in firsts])
+        if self.depth == 1:
+            return self.decode(slice(start, stop))
+        firsts = range(start - start % self.depth, stop, self.depth)
+        return np.concatenate([slab(self, first)[max(start - first, 0) : stop - first] for first in firsts])
 
 
 @lru_cache(maxsize=2)
@@ -56,43 +58,62 @@ class StoredSource(SlabSource):
         super().__init__(path, layout, dtype, alpha)
         self.opener = opener
 
-    def decode(self, frames: slice) -> NDArray:
+    def decode(self, frames: slice, rows: slice = EVERY_ROW) -> NDArray:
         with self.opener() as array:
-            boxes = (np.asarray(array[index]) for index, _ in self.layout.runs(frames))
-            return np.concatenate([self.layout.to_frames(box) for box in boxes], dtype=self.dtype)
+            boxes = (np.asarray(array[index]) for index, _ in self.layout.runs(frames, rows))
+            parts = [self.layout.to_frames(box) for box in boxes]
+            return (
+                np.concatenate(parts, dtype=self.dtype) if parts[1:] else parts[0].astype(self.dtype, "C", copy=False)
+            )
+
+    @property
+    def has_tall_chunks(self) -> bool:
+        return self.chunk_rows * math.prod(self.shape[2:]) * self.dtype.itemsize > LARGEST_CHUNK_ROW
+
+    def frame_in_pieces(self, frame: int) -> Frames:
+        return (self.decode(slice(frame, frame + 1), rows) for rows in row_runs(self.shape[1:], self.chunk_rows))
+
+    def some_rows(self, frame: int, rows: slice) -> NDArray:
+        return super().some_rows(frame, rows) if self.has_tall_chunks else self.decode(slice(frame, frame + 1), rows)
 
     def fill(self, array: Any, frames: Frames) -> None:
         """Assign the next frames to an array of the stored shape, in whole chunks where they are small enough."""
-        step = self.depth * max(1, BLOCK_VALUES // (self.depth * math.prod(self.shape[1:])))
+        slabs = 1 if is_large(self.shape[1:]) else max(1, BLOCK_VALUES // (self.depth * math.prod(self.shape[1:])))
+        step = slabs * self.depth
+        tape, chunk_rows = Tape(frames), (array.chunks or [1] * array.ndim)[self.layout.row_axis]
         for first in range(0, len(self), step):
-            for index, count in self.layout.runs(slice(first, first + step)):
-                array[index] = self.layout.from_frames(np.stack([next(frames) for _ in range(count)]))
+            for rows in row_runs(self.shape[1:], max(chunk_rows, self.chunk_rows)):
+                for index, count in self.layout.runs(slice(first, first + step), rows):
+                    array[index] = self.layout.from_frames(tape.take((count, rows.stop - rows.start, *self.shape[2:])))
 
     def with_alpha(self, masks: Frames) -> Frames:
         """The next masks, widened so that they can index the data."""
-        return (np.pad(mask, ((0, 0), (0, 0), (0, self.alpha))) for mask in islice(masks, len(self)))
+        own = up_to(masks, math.prod(self.shape[:3]) * self.kind.channels)
+        return (np.pad(mask, [(0, 0)] * (mask.ndim - 1) + [(0, self.alpha)]) if self.alpha else mask for mask in own)
 
 
-def in_stored_order(layout: Layout, frames: Frames, folder: Path, lead: int | None = None) -> Iterator[NDArray]:
-    """The next frames as the stored array's pieces, each of shape `layout.shape[lead:]`.
+def in_stored_order(layout: Layout, frames: Frames, folder: Path) -> Iterator[NDArray]:
+    """The next frames as consecutive pieces of the stored array.
 
     Where a frame's values lie far apart, as in CZYX, the frames first wait in a nameless file in `folder`.
     """
-    count, outer = layout.frames_shape[0], len(layout.frame_axes)
-    if layout.frame_axes == list(range(outer)) and (lead is None or lead >= outer):
-        for _ in range(count):
-            yield from layout.from_frames(next(frames)[None]).reshape(-1, *layout.shape[lead or outer :])
-        return
-    if lead is None:
-        most = max(BLOCK_VALUES, math.prod(layout.frames_shape[1:]))
-        lead = next(axis for axis in range(len(layout.shape) + 1) if math.prod(layout.shape[axis:]) <= most)
-    with tempfile.TemporaryFile(dir=folder) as spool:
-        for _ in range(count):
-            spool.write((frame := next(frames)).tobytes())
-        spool.flush()
-        for index in np.ndindex(layout.shape[:lead]):
-            mapped = np.memmap(spool, frame.dtype, "r", shape=tuple(layout.lengths(layout.order)))
-            yield np.array(mapped.transpose(np.argsort(layout.order))[index])
+    (count, *frame), pieces = layout.frames_shape, up_to(frames, math.prod(layout.shape))
+    order = [axis for axis in layout.order if layout.shape[axis] > 1]
+    if order == sorted(order):
+        yield from pieces
+    elif layout.frame_axes == list(range(len(layout.frame_axes))) and not is_large(frame):
+        tape = Tape(pieces)
+        yield from (layout.from_frames(tape.take((1, *frame))) for _ in range(count))
+    else:
+        with tempfile.TemporaryFile(dir=folder) as spool:
+            dtype = (first := next(pieces)).dtype
+            spool.writelines(piece.astype(dtype, copy=False).tobytes() for piece in chain([first], pieces))
+            spool.flush()
+            mapped = Mapped(spool, dtype, tuple(layout.lengths(layout.order)))
+            cut = next(axis for axis in range(len(layout.shape)) if not is_large(layout.shape[axis + 1 :]))
+            for outer, run in product(np.ndindex(layout.shape[:cut]), row_runs(layout.shape[cut:])):
+                box = [*(slice(at, at + 1) for at in outer), run, *[slice(None)] * len(layout.shape)]
+                yield mapped[tuple(box[axis] for axis in layout.order)].transpose(np.argsort(layout.order))
 
 
 class Unpacked:

@@ -5,20 +5,24 @@ import struct
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import accumulate
+from itertools import accumulate, product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
-from tifffile import TiffPage
+from tifffile import COMPRESSION, TiffPage
 
 from unspeck.data.axes import FRAME, Index, Layout
+from unspeck.data.bands import EVERY_ROW, is_large, row_runs
 from unspeck.data.errors import InputError
 from unspeck.io.image_file import Frames, ImageFile, Request, check_frames, reading
+from unspeck.io.pieces import Tape
 from unspeck.io.stored import StoredSource, in_stored_order
 from unspeck.io.tiff_axes import IrregularError, Stack, imagej_stack, ome_stacks, shaped_stack, stack_of
-from unspeck.io.tiff_pages import Form, find_runs, list_pages, open_tiff, page_at
+from unspeck.io.tiff_pages import Form, Run, find_runs, list_pages, open_tiff, page_at
+from unspeck.io.tiff_segments import write_large
 from unspeck.io.tiff_tags import copy_directories, is_lossy, options_like
 
 CLASSIC_LIMIT = 2**32 - 2**27
@@ -36,12 +40,15 @@ class Pages:
         numbers = np.array(0)
         for span, length in zip(index, stack.lengths, strict=False):
             numbers = numbers[..., None] * length + np.arange(*span.indices(length))
-        pages = np.stack([self._page(stack.first + int(number))[index[lead:]] for number in numbers.flat])
-        return pages.reshape(*numbers.shape, *pages.shape[1:])
+        pages = [self._part(stack.first + int(number), index[lead:]) for number in numbers.flat]
+        return (np.stack(pages) if pages[1:] else pages[0]).reshape(*numbers.shape, *pages[0].shape)
 
-    def _page(self, number: int) -> NDArray:
-        values, palette = self.source.file.page(self.tiff, number), self.source.palette
-        return values if palette is None else palette.colours[values].reshape(self.source.page_shape)
+    def _part(self, number: int, index: Index) -> NDArray:
+        y, palette = self.source.form.axes.index("Y"), self.source.palette
+        values = self.source.file.page(self.tiff, number, index[y])
+        if palette is not None:
+            values = palette.colours[values].reshape(-1, *self.source.page_shape[1:])
+        return values[*index[:y], :, *index[y + 1 :]]
 
 
 class TiffSource(StoredSource):
@@ -59,6 +66,7 @@ class TiffSource(StoredSource):
         if self.palette and not as_stored and axes:
             raise InputError(f"{file.path} has a palette, so its axes must end in {own} and have no other channels.")
         super().__init__(file.path, layout, form.dtype, self._opened, form.alpha * as_stored)
+        self.chunk_rows = max(file.locate(stack.first)[0].chunk_rows, 1)
         if form.dtype.kind == "u" and form.bits < 8 * form.dtype.itemsize and self.palette is None:
             self.ceiling = 2**form.bits - 1
         if self.palette is None:
@@ -72,31 +80,42 @@ class TiffSource(StoredSource):
             yield Pages(self, tiff)
 
     def pages(self, original: tifffile.TiffFile, frames: Frames, folder: Path) -> Iterator[NDArray]:
-        pieces = in_stored_order(self.layout, frames, folder, len(self.stack.lengths))
-        for number, page in enumerate(pieces, self.stack.first):
-            yield self.palette.renumber(self.file.page(original, number), np.atleast_3d(page)) if self.palette else page
+        """Their stored values, in pieces."""
+        pieces = in_stored_order(self.layout, frames, folder)
+        if self.palette is None:
+            yield from pieces
+            return
+        tape = Tape(pieces)
+        for number, rows in product(range(self.stack.pages), row_runs(self.page_shape)):
+            old = self.file.page(original, self.stack.first + number, rows)
+            yield self.palette.renumber(old, tape.take((*old.shape, self.palette.channels)))
 
     def write_mask(self, writer: tifffile.TiffWriter, frames: Frames, folder: Path) -> None:
         axes, lead = self.layout.axes, len(self.stack.lengths)
         shape = tuple(
             length - self.alpha * (letter == "S") for length, letter in zip(self.layout.shape, axes, strict=True)
         )
-        pieces = in_stored_order(Layout(shape, axes), frames, folder, lead)
+        tape = Tape(piece * np.uint8(255) for piece in in_stored_order(Layout(shape, axes), frames, folder))
         planar = self.form.axes == "SYX"
         samples = shape[lead if planar else -1] if len(self.page_shape) == 3 else 1
         if samples == 1 and len(self.page_shape) == 3:
             dropped = lead if planar else len(shape) - 1
             shape, axes = shape[:dropped] + shape[dropped + 1 :], axes[:dropped] + axes[dropped + 1 :]
-        writer.write(
-            (np.ascontiguousarray(piece * np.uint8(255)).reshape(shape[lead:]) for piece in pieces),
-            shape=shape,
-            dtype=np.uint8,
-            photometric="rgb" if samples == 3 else "minisblack",
-            planarconfig=None if samples == 1 else "separate" if planar else "contig",
-            extrasamples=None if samples in (1, 3) else ["unspecified"] * (samples - 1),
-            compression="zlib",
-            metadata={"axes": axes},
-        )
+        options: dict[str, Any] = {
+            "dtype": np.uint8,
+            "photometric": "rgb" if samples == 3 else "minisblack",
+            "planarconfig": None if samples == 1 else "separate" if planar else "contig",
+            "extrasamples": None if samples in (1, 3) else ["unspecified"] * (samples - 1),
+            "compression": COMPRESSION.ADOBE_DEFLATE,
+            "compressionargs": {"level": 1},
+            "metadata": {"axes": axes},
+        }
+        if is_large(page := shape[lead:]):
+            write_large(writer, tape, page, shape, **options)
+        else:
+            writer.write(
+                (np.ascontiguousarray(tape.take(page)) for _ in range(self.stack.pages)), shape=shape, **options
+            )
 
 
 class TiffFile(ImageFile):
@@ -146,10 +165,15 @@ class TiffFile(ImageFile):
         # Pages that were written one by one each have a note of their own, but belong together.
         return [stack for stack in noted if stack and (stack.lengths or stack.page_letters not in (None, "YX", "YXS"))]
 
-    def page(self, tiff: tifffile.TiffFile, number: int) -> NDArray:
+    def locate(self, number: int) -> tuple[Run, int]:
+        """A page's run, and its number there."""
         at = bisect_right(self.starts, number) - 1
+        return self.runs[at], number - self.starts[at]
+
+    def page(self, tiff: tifffile.TiffFile, number: int, rows: slice = EVERY_ROW) -> NDArray:
+        run, own = self.locate(number)
         with reading(self.path):
-            return self.runs[at].read(tiff, number - self.starts[at])
+            return run.read(tiff, own, rows)
 
     def _pages(self, original: tifffile.TiffFile, frames: Frames, folder: Path) -> Iterator[NDArray]:
         done = 0
@@ -163,14 +187,14 @@ class TiffFile(ImageFile):
         with reading(self.path):
             original = open_tiff(self.path)
         big = original.is_bigtiff or (self._nbytes() > CLASSIC_LIMIT and not self.headless)
-        pages = self._pages(original, frames, target.parent)
+        tape = Tape(self._pages(original, frames, target.parent))
         with original, tifffile.TiffWriter(target, bigtiff=big, byteorder=original.byteorder, ome=False) as writer:
             try:
                 pointers = [copy_directories(page_at(original, run.offset), writer) for run in self.runs]
                 for run, entries in zip(self.runs, pointers, strict=True):
                     options = options_like(page_at(original, run.offset), run.repeated)
                     options["extratags"] += entries
-                    run.write(writer, pages, truncate=self.headless, **options)
+                    run.write(writer, tape, truncate=self.headless, **options)
             except InputError:
                 raise
             except (ValueError, ArithmeticError, NotImplementedError, struct.error) as error:

@@ -1,7 +1,7 @@
 """A TIFF file's pages, in runs that are read and written alike."""
 
+import math
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,8 +10,11 @@ import tifffile
 from numpy.typing import NDArray
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffPage
 
+from unspeck.data.bands import EVERY_ROW, is_large
 from unspeck.data.errors import InputError
 from unspeck.io.palette import Palette
+from unspeck.io.pieces import Mapped, Tape
+from unspeck.io.tiff_segments import read_rows, write_large
 from unspeck.io.tiff_tags import Entry, own_entries
 
 NO_DATA = 42113  # GDAL's tag
@@ -91,22 +94,30 @@ class Run(NamedTuple):
     length: int
     values_at: int
     repeated: frozenset[Entry]
+    chunk_rows: int  # those in a strip or tile, or 0 where the values are raw
 
-    def read(self, tiff: tifffile.TiffFile, number: int) -> NDArray:
-        if self.length == 1:
-            return page_at(tiff, self.offset).asarray().reshape(self.form.shape)
-        size, dtype = int(np.prod(self.form.shape)), self.form.dtype.newbyteorder(tiff.byteorder)
-        return tiff.filehandle.read_array(dtype, size, self.values_at + number * size * dtype.itemsize).reshape(
-            self.form.shape
-        )
+    def read(self, tiff: tifffile.TiffFile, number: int, rows: slice = EVERY_ROW) -> NDArray:
+        """A page, or some of its rows."""
+        shape, index = self.form.shape, (slice(None),) * self.form.axes.index("Y") + (rows,)
+        if self.chunk_rows:
+            page = page_at(tiff, self.offset)
+            return read_rows(page, rows) if is_large(shape) else page.asarray().reshape(shape)[index]
+        size, dtype = math.prod(shape), self.form.dtype.newbyteorder(tiff.byteorder)
+        offset = self.values_at + number * size * dtype.itemsize
+        if is_large(shape):
+            return Mapped(Path(tiff.filehandle.path), dtype, shape, offset)[index]
+        return tiff.filehandle.read_array(dtype, size, offset).reshape(shape)[index]
 
-    def write(self, writer: tifffile.TiffWriter, pages: Iterator[NDArray], **options: Any) -> None:
-        shaped = (np.ascontiguousarray(page, self.form.dtype) for page in islice(pages, self.length))
-        options |= {"metadata": None, "planarconfig": self.form.planarconfig}
+    def write(self, writer: tifffile.TiffWriter, tape: Tape, **options: Any) -> None:
+        form, options = self.form, options | {"metadata": None, "planarconfig": self.form.planarconfig}
+        if is_large(form.shape):
+            write_large(writer, tape, form.shape, (self.length,) * (self.length > 1) + form.shape, **options)
+            return
+        pages = (np.ascontiguousarray(tape.take(form.shape), form.dtype) for _ in range(self.length))
         if self.length == 1:
-            writer.write(next(shaped), **options)
+            writer.write(next(pages), **options)
         else:
-            writer.write(shaped, shape=(self.length, *self.form.shape), **options)
+            writer.write(pages, shape=(self.length, *form.shape), **options)
 
 
 def find_runs(pages: list[TiffPage], forms: list[Form]) -> Iterator[Run]:
@@ -121,5 +132,6 @@ def find_runs(pages: list[TiffPage], forms: list[Form]) -> Iterator[Run]:
             if not page.is_final or not (entries == repeated if count > 1 else entries.issubset(own_entries(first))):
                 break
             count, repeated = count + 1, entries
-        yield Run(forms[start], first.offset, count, first.dataoffsets[0], repeated)
+        chunk_rows = 0 if first.is_final else max(first.tilelength or first.rowsperstrip, 1)
+        yield Run(forms[start], first.offset, count, first.dataoffsets[0], repeated, chunk_rows)
         start += count

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from unspeck.data.axes import Layout
 from unspeck.data.errors import InputError
 from unspeck.io.image_file import Frames, ImageFile, NoPicturesError, Request, check_frames, reading
+from unspeck.io.pieces import Tape
 from unspeck.io.stored import SlabSource
 
 # A playlist under a video's name would have FFmpeg read other files, or the network.
@@ -127,11 +128,15 @@ class VideoFile(ImageFile):
             self.sources = [VideoSource(path, container, stream)]
 
     def write(self, target: Path, frames: Frames) -> None:
-        self._write(target, frames, self.sources[0].pixels, sound=True)
+        self._write(target, self._whole(frames, self.sources[0].shape[3]), self.sources[0].pixels, sound=True)
 
     def write_mask(self, target: Path, frames: Frames) -> None:
-        marks = (frame * np.uint8(255) for frame in frames)
+        marks = (frame * np.uint8(255) for frame in self._whole(frames, self.sources[0].kind.channels))
         self._write(target, marks, PIXELS[self.sources[0].kind.channels, 1], sound=False)
+
+    def _whole(self, frames: Frames, channels: int) -> Frames:
+        tape, (count, height, width, _) = Tape(frames), self.sources[0].shape
+        return (tape.take((height, width, channels)) for _ in range(count))
 
     def _write(self, target: Path, frames: Frames, pixels: tuple[str, str], sound: bool) -> None:
         with target.open("wb") as file, av.open(file, "w", format="matroska") as output, open_video(self.path) as given:

@@ -7,16 +7,15 @@ from typing import Any, TypeVar
 import torch
 
 from unspeck.data.errors import InputError
-from unspeck.data.repair import repair_arrays
 from unspeck.data.source import ArraySource
 from unspeck.estimators.cleaner import Cleaner
 from unspeck.estimators.encoder import Learner
-from unspeck.estimators.inputs import as_array, is_list_of_pictures
+from unspeck.estimators.inputs import as_array, is_list_of_pictures, is_xarray
 from unspeck.estimators.mixture import MixtureAutoencoder
 from unspeck.estimators.model import Model
 from unspeck.estimators.table_mixture import TableMixture
 from unspeck.workflow.protection import masks_for
-from unspeck.workflow.wrappers import as_source, is_xarray, like, like_dataset, pictures_in
+from unspeck.workflow.wrappers import as_source, like, like_dataset, pictures_in
 
 AnyModel = TypeVar("AnyModel", bound=Model)
 
@@ -86,7 +85,7 @@ def clean_images(
     Parameters
     ----------
     images : (h, w), (n, h, w), (h, w, c), (n, h, w, c), or a list of such arrays of any sizes.
-        Masked arrays, torch tensors and xarray objects come back as what they were.
+        Masked arrays, torch tensors and xarray objects come back as what they were, and Dask arrays as lazy ones.
     model : a fitted model to use in place of a new fit, or an unfitted one to choose the method. It is not changed.
     axes : a letter for each axis, such as "TZCYX": Y and X span a picture, C is channels, and others count frames.
     channel_axis : by default the last of four axes, or the last of any if it is at most 4 long.
@@ -109,7 +108,7 @@ def clean_images(
         cleaner.warn_if_unfamiliar(list(sources))
     else:
         cleaner.fit_sources(list(sources))
-    repairs = repair_arrays(cleaner.repair, sources)
+    repairs = cleaner.repair_sources(sources)
     for repair, spared in zip(repairs, protected, strict=False):
         repair.spare(spared)
     results = {

@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from unspeck import metrics
 from unspeck.corruption import spots
+from unspeck.data.bands import GRID, Band
 from unspeck.data.census import Corruption
 from unspeck.data.errors import InputError
 from unspeck.data.mosaic import to_mosaic, to_planes
@@ -75,24 +76,31 @@ def median_of(frames: NDArray, size: int) -> NDArray:
     return ndimage.median_filter(frames.astype(float), size, axes=(1, 2))
 
 
-def trial_frames(sources: list[Source], on_error: OnError | None) -> NDArray:
-    """A run of whole frames of one size from the middle of the collection, so that neighbours stay neighbours."""
+def trial_frames(model: Cleaner, sources: list[Source], on_error: OnError | None) -> tuple[Cleaner, NDArray]:
+    """A run of frames of one size from the middle of the collection, so that neighbours stay neighbours.
+
+    Of large frames it is one band, and comes with the cleaner for that.
+    """
     frames = Frames(sources, on_error)
     middle = len(frames) // 2
     count = int(np.clip(TRIAL_VALUES // frames.shape(middle).prod(), 3, MOST_FRAMES))
-    read = [
-        frame
-        for shift in range(-(count // 2), count - count // 2)
-        if (frame := frames.neighbour(middle, shift)) is not None
-    ]
+    source, shifts = frames.locate(middle)[0], range(-(count // 2), count - count // 2)
+    read: list[Any] = [frame for shift in shifts if (frame := frames.neighbour(middle, shift)) is not None]
+    if source.is_large:
+        height, width = source.shape[1:3]
+        top, rows = height // 2 // GRID * GRID, GRID * -(-TRIAL_VALUES // (GRID * width * source.kind.channels))
+        band = Band(height, width, top, min(top + rows, height))
+        model, runs = (model.for_band(band), band.runs) if model.takes_bands else (model, [slice(0, height)])
+        read = [np.concatenate([frame[run, slice(0, width)] for run in runs]) for frame in read]
     if not read:
         raise InputError(f"{sources[0].name} cannot be read. Copy or export it again.")
-    return np.stack(read)
+    return model, np.stack(read)
 
 
 def run_trial(model: Cleaner, sources: list[Source], seed: int, on_error: OnError | None = None) -> Trial:
     """The truth is the cleaned data, so damage that the first cleaning did is not counted."""
-    truth, rng = model.repair([trial_frames(sources, on_error)])[0].data, np.random.default_rng(seed)
+    model, frames = trial_frames(model, sources, on_error)
+    truth, rng = model.repair([frames])[0].data, np.random.default_rng(seed)
     present = np.isfinite(truth)
     if not present.any():
         raise InputError(f"The frames in the middle of {sources[0].name} have no finite values. Give other frames.")

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 
 from unspeck.data.errors import OutputError
@@ -66,7 +66,8 @@ def identity(path: Path) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
-def check_targets(targets: Iterable[Path], found: Collection, overwrite: bool) -> None:
+def check_targets(targets: Iterable[Path], found: Collection, overwrite: bool, own: Container[Path] = ()) -> None:
+    """`own` are those that a stopped run of the same job wrote."""
     others = (path for path in found.skipped if path.suffix not in EARLIER_RESULTS)
     paths = [*(file.path for file in found.files), *found.failures, *others]
     inputs, stores = set(map(identity, paths)) - {None}, {real(path) for path in paths if is_store(path)}
@@ -80,7 +81,7 @@ def check_targets(targets: Iterable[Path], found: Collection, overwrite: bool) -
                 replaces_store and any(place in real(path).parents for path in paths)
             ):
                 raise OutputError(f"{target} overlaps an input, which is never changed. Choose another place.")
-            refuse_existing(target, overwrite, replaces_store)
+            refuse_existing(target, overwrite or target in own, replaces_store)
             if place in taken:
                 raise OutputError(
                     f"Two results would both be {target}. Give the output, masks and report separate places."

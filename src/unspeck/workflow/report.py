@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from unspeck.data.census import NOTABLE, WORDS, Corruption
-from unspeck.io.atomic import new_file
 from unspeck.io.png import encode
 from unspeck.workflow.findings import Summary
-from unspeck.workflow.gallery import Gallery
+from unspeck.workflow.gallery import Example
 from unspeck.workflow.pages import render_page
 
 MOST_ROWS = 2000
@@ -62,20 +61,18 @@ def chart(corruption: Corruption) -> bytes:
     return buffer.getvalue()
 
 
-def write_report(path: Path, source: Path, summary: Summary, gallery: Gallery, overwrite: bool) -> None:
+def report_page(source: Path, summary: Summary, examples: Iterable[Example]) -> bytes:
     filters: dict[str, Callable] = {
         "picture": lambda pixels: data_uri(encode(pixels)),
         "percent": lambda share: f"{100 * share:.3g}%",
         "short": lambda file: file.relative_to(source) if source.is_dir() else file.name,
     }
-    page = render_page(
+    return render_page(
         "report.html",
         filters,
         title=source.resolve().name,
         summary=summary,
         rows=sorted(summary.files, key=lambda file: -file.rate)[:MOST_ROWS],
-        examples=[example for example in gallery.examples if example.path not in summary.failures],
+        examples=examples,
         charts={kind: data_uri(chart(model.corruption_)) for kind, model in summary.models.items()},
     )
-    with new_file(path, overwrite) as stream:
-        stream.write(page)

@@ -1,6 +1,5 @@
 """Masked arrays, torch tensors and xarray objects go in as sources, and come back as what they were."""
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -9,16 +8,12 @@ from numpy.typing import NDArray
 
 from unspeck.data.axes import axes_from_names, checked_axes
 from unspeck.data.errors import InputError
+from unspeck.data.lazy import source_type
 from unspeck.data.repair import Repair
 from unspeck.data.scaling import cast
 from unspeck.data.source import ArraySource, with_gaps
-from unspeck.estimators.inputs import as_array
+from unspeck.estimators.inputs import as_array_or_lazy, is_xarray
 from unspeck.io.parts import Part, choose_parts
-
-
-def is_xarray(item: Any, kind: str) -> bool:
-    """Whoever holds such an object has imported xarray, so it need not be installed for anyone else."""
-    return "xarray" in sys.modules and isinstance(item, getattr(sys.modules["xarray"], kind))
 
 
 def pictures_in(dataset: Any) -> dict[Any, Any]:
@@ -44,11 +39,10 @@ def as_source(item: Any, name: str, axes: str | None, channel_axis: int | None, 
     if axes is not None and channel_axis is not None:
         raise InputError("axes and channel_axis say the same thing. Give only one.")
     masked = np.ma.isMaskedArray(item)
-    array = as_array(item.data if masked else item)
+    array = as_array_or_lazy(item.data if masked else item)
     axes = checked_axes(axes) if axes is not None else own_axes(item) if channel_axis is None else None
-    source = (
-        ArraySource.named(array, axes, alpha, name) if axes else ArraySource.guess(array, channel_axis, alpha, name)
-    )
+    kind = source_type(array)
+    source = kind.named(array, axes, alpha, name) if axes else kind.guess(array, channel_axis, alpha, name)
     if masked:
         source.array = with_gaps(array, np.ma.getmaskarray(item))
     return source
