@@ -1,7 +1,7 @@
 """Every estimator's time and memory, on some samples and on ten times as many. Run it on an idle Linux machine.
 
 The samples are digits of 20 x 20 pixels with 5% salt and pepper. Networks take a fixed, small number of steps, so their
-figures show what grows with the data, and not what a whole fit takes. Memory is the peak beyond the imports and the data.
+figures show what grows with the data, and not what a whole fit takes. Memory is the peak beyond imports and data.
 """
 
 import argparse
