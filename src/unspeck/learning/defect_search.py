@@ -22,8 +22,9 @@ MANY = 1e-3  # a share of plain defects that no scene has shown, from which less
 SHEER = 0.05
 OVER_NOISE = 2.5  # a smaller defect does less harm than its repair
 OUTLYING = 5
-ALWAYS = 0.85  # the share of frames
+ALWAYS, MOSTLY = 0.85, 0.75  # shares of the frames
 BY_CHANCE = 1e-6
+SPILL_REACH = 2
 
 
 def search_defects(frames: NDArray, dark: bool) -> NDArray[np.uint8]:
@@ -55,9 +56,28 @@ def search_tile(canvas: Canvas, still: Canvas, *, dark: bool) -> Tensor:
 
     frames, detail = canvas.as_frames(canvas.values), canvas.as_frames(each.values - each.level)
     showing = (detail / still.as_frames(height) > 1 / 3) | (frames == still.as_frames(still.values))
-    always = still.as_frames(plain)[:, 0] & (showing.float().mean(1) > ALWAYS)
-    at_times = still.as_frames(doubted)[:, 0] | recurring(canvas, each, still)
-    return torch.where(always, CERTAIN, at_times * DOUBTFUL).byte().movedim(0, -1)
+    share, plain, doubted = showing.float().mean(1), still.as_frames(plain)[:, 0], still.as_frames(doubted)[:, 0]
+    # The median of a changing scene has specks of its own, which show in only about half the frames.
+    at_times = plain | (doubted & (share > MOSTLY))
+    at_times |= spills(canvas, still, at_times & (still.as_frames(height)[:, 0] > 0)) | recurring(canvas, each, still)
+    return torch.where(plain & (share > ALWAYS), CERTAIN, at_times * DOUBTFUL).byte().movedim(0, -1)
+
+
+def spills(canvas: Canvas, still: Canvas, bright: Tensor) -> Tensor:
+    """The `bright` defects, (channels, height, width), grown over the pixels that stay raised beside them.
+
+    A cluster lifts the median around it, and so hides its own skirt. Here the ground is measured without both.
+    """
+    found, frames = still.lay(bright.movedim(0, -1)[None], False), canvas.as_frames(canvas.values)
+    bar = 0.6 + OVER_NOISE / canvas.count**0.5  # deviations, which noise does not pass in most of so many frames
+    for _ in range(SPILL_REACH if found.any() else 0):
+        near = found | still.count_around(found).bool()
+        others = canvas.values.clone()
+        canvas.as_frames(others).masked_fill_(still.as_frames(near), torch.nan)
+        ground = Outline.of(others, canvas.stride, spacing=2)
+        raised = frames > canvas.as_frames(ground.level + bar * ground.deviation)
+        still.as_frames(found).logical_or_(still.as_frames(near) & (raised.float().mean(1, keepdim=True) > MOSTLY))
+    return still.as_frames(found)[:, 0]
 
 
 def district_detail(still: Canvas) -> Tensor:
