@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 import torch
 from scipy import ndimage
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from unspeck.learning import kernels
 from unspeck.learning.canvas import NEIGHBOURS, Canvas
+from unspeck.learning.shapes import component_sizes
 from unspeck.learning.threads import on_cores
 
 
@@ -62,3 +65,13 @@ def test_parts_share_the_threads_and_leave_the_callers_count_alone():
             on_cores(lambda part: 1 / part, range(6))
     finally:
         torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("edges", [0, 150, 400])
+def test_component_sizes_agree_with_scipy(edges):
+    rng = np.random.default_rng(edges)
+    path = rng.permutation(400)[: edges // 2 + 1]  # long, and numbered out of order
+    starts, ends = np.hstack([rng.integers(400, size=(2, edges // 2)), [path[:-1], path[1:]]])
+    labels = connected_components(coo_array((np.ones(edges), (starts, ends)), shape=(400, 400)), directed=False)[1]
+    sizes = component_sizes(400, torch.from_numpy(starts), torch.from_numpy(ends))
+    assert sizes.tolist() == np.bincount(labels)[labels].tolist()

@@ -136,7 +136,7 @@ class CorruptionLaw(nn.Module):
     def match(self, channels: slice, values: Tensor, expected: Tensor) -> Match:
         """Look up finite `values`, (channels, batch), whose clean values should be near `expected`."""
         there, stuck = self.as_stuck(channels, values)
-        level = torch.arange(STUCK_LEVELS, dtype=values.dtype, device=values.device) @ there
+        level = torch.arange(STUCK_LEVELS, dtype=self.rates.dtype, device=values.device) @ there
         parts = (level, stuck), self.as_random(channels, values), self.as_hit(channels, values - expected)
         bins, masses = (torch.stack(column, dim=1) for column in zip(*parts, strict=True))
         return Match(bins.long(), masses)

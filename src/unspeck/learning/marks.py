@@ -1,12 +1,13 @@
 """What is known of each value before the network sees it: fixed defects, lines, tracks, blobs and lonely values."""
 
+from functools import reduce
 from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from unspeck.data.defects import CERTAIN, DOUBTFUL
+from unspeck.learning.flow import possibly
 from unspeck.learning.threads import on_cores
 from unspeck.maths.chunks import chunks
 from unspeck.maths.lines import dead_lines
@@ -20,10 +21,12 @@ def lonely(present: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Values whose window is mostly missing. The frame's edge does not count as missing."""
 
     def neighbours(mask: NDArray) -> NDArray:
-        return WINDOW**2 * ndimage.uniform_filter(mask.astype(np.float32), WINDOW, mode="constant", axes=(1, 2)) - 1
+        padded = np.pad(mask.astype(np.int8), [(0, 0), *[(WINDOW // 2, WINDOW // 2)] * 2, (0, 0)])
+        rows = reduce(np.add, (padded[:, start : start + mask.shape[1]] for start in range(WINDOW)))
+        return reduce(np.add, (rows[:, :, start : start + mask.shape[2]] for start in range(WINDOW))) - 1
 
     room = neighbours(np.ones_like(present[:1]))
-    return present & (neighbours(present) + 0.1 < np.minimum(FEWEST_NEIGHBOURS, room / 2))
+    return present & (2 * neighbours(present) < np.minimum(2 * FEWEST_NEIGHBOURS, room))
 
 
 def shape_marks(frames: NDArray) -> NDArray[np.uint8]:
@@ -42,7 +45,11 @@ def marks_of(frames: NDArray, defects: NDArray[np.uint8] | None, fill_missing: b
     marks = np.concatenate(on_cores(shape_marks, [frames[run] for run in chunks(len(frames), frames[0].size, 2**18)]))
     if defects is not None:
         np.maximum(marks, defects, out=marks)
-    if frames.dtype.kind == "f" and not (present := np.isfinite(frames)).all():
+    return mark_missing(marks, frames, fill_missing)
+
+
+def mark_missing(marks: NDArray[np.uint8], frames: NDArray, fill_missing: bool) -> NDArray[np.uint8]:
+    if frames.dtype.kind == "f" and possibly(~(present := np.isfinite(frames)).all()):
         marks[~present] = CERTAIN * fill_missing
         partial = ~present.all(axis=(1, 2, 3))
         marks[partial] = np.maximum(marks[partial], lonely(present[partial]) * np.uint8(LONELY))

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from unspeck.learning import posterior
 from unspeck.learning.canvas import Canvas
 from unspeck.learning.context import ContextReader
+from unspeck.learning.flow import possibly
 from unspeck.learning.law import CorruptionLaw, Evidence, any_error, crowd_sizes
 from unspeck.learning.predictor import Predictor
 
@@ -63,7 +64,7 @@ class Mixture(nn.Module):
         rate = law.local_rate(channels, crowd)
         if veils is not None:
             suspects[:, : veils.shape[1]] |= veils
-        guides = canvas.guide_windows(channels, positions[-guided:], views[-guided:]) if guided else None
+        guides = canvas.guide_windows(channels, positions[-guided:], views[-guided:]) if possibly(guided) else None
         context = self.reader(windows, suspects, guides, group, law.span[channels], law.limits[channels])
         forecast = self.predictor(context, views, group, bfloat16, law.haloed)
         limits = law.limits_near(channels, context.level)

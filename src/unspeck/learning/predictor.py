@@ -60,7 +60,7 @@ class Predictor(nn.Module):
                 nn.init.zeros_(layer.bias)
 
     def forward(self, context: Context, views: Tensor, group: int, bfloat16: bool, plain: bool) -> Forecast:
-        labels = context.level.new_zeros(len(views), self.labels).scatter_(1, views[:, None], 1.0)
+        labels = context.level.new_zeros(views.numel(), self.labels).scatter_(1, views[:, None], 1.0)
         labels[:, len(VIEWS) + group] = 1
         features = torch.cat([*context.features, labels], dim=1)
         state = affine(self.read, features if torch.is_grad_enabled() else rounded_up(features))
@@ -68,7 +68,7 @@ class Predictor(nn.Module):
         with torch.autocast(state.device.type, torch.bfloat16, enabled=bfloat16):
             for block in self.blocks:
                 state = state + glu(affine(block, state))
-        output = torch.addmm(self.write.bias[:, None], self.write.weight, state[: len(views)].T)
+        output = torch.addmm(self.write.bias[:, None], self.write.weight, state[: views.numel()].T)
 
         logit, shift, loading, log_scale, pinned = output.unflatten(0, (-1, COMPONENTS)).split(
             [1] + 4 * [self.channels]

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from unspeck.data.defects import CERTAIN, DOUBTFUL
-from unspeck.learning.canvas import ADJACENT, Canvas, Scene
+from unspeck.learning.canvas import Canvas, Scene
+from unspeck.learning.flow import each_filled, possibly, spans, while_any
 from unspeck.learning.kernels import flags, gather, kept, where
 from unspeck.learning.marks import LONELY
 from unspeck.learning.mixture import Mixture
@@ -22,14 +23,14 @@ def restore(mixture: Mixture, scene: Scene) -> tuple[Tensor, Tensor]:
     canvas, law = Canvas(scene.frames), mixture.law
     marks = canvas.lay(scene.marks, 0)
     gaps, doubted = marks == CERTAIN, marks == DOUBTFUL
-    if has_gaps := gaps.any():
+    if has_gaps := possibly(gaps.any()):
         canvas.values.masked_fill_(gaps, torch.nan)
     show_guides(canvas, scene.guides, law)
     score = screen(canvas, law, law.clusters)
-    if (lonely := marks == LONELY).any():
+    if possibly((lonely := marks == LONELY).any()):
         score.masked_fill_(lonely, 0)
         canvas.spared |= lonely
-    if doubted.any():
+    if possibly(doubted.any()):
         canvas.doubted = doubted if canvas.doubted is None else doubted | canvas.doubted
         score.masked_fill_(doubted, 0.5)
     canvas.suspects = law.suspects(slice(None), canvas.values, score) | canvas.hidden
@@ -55,18 +56,18 @@ def settle(mixture: Mixture, canvas: Canvas, group: int, stale: Tensor, score: T
     channels = mixture.groups[group]
     doubtful = where(stale)
     quarters = canvas.quarter(doubtful)
-    for turn in [kept(doubtful, quarters == quarter) for quarter in range(4)] * SWEEPS:
+    for turn in each_filled(*[kept(doubtful, quarters == quarter) for quarter in range(4)] * SWEEPS):
         pending = kept(turn, gather(stale, turn))
-        if not len(pending):
+        if not possibly(pending.numel()):
             continue
         stale.index_fill_(0, pending, False)
-        suspects = canvas.suspects.new_empty(len(score), len(pending))
-        for start in range(0, len(pending), BATCH):
-            positions = pending[start : start + BATCH]
+        suspects = canvas.suspects.new_empty(len(score), pending.numel())
+        for span in spans(pending.numel(), BATCH):
+            positions = pending[span]
             verdict = mixture(canvas, group, positions, torch.zeros_like(positions))
             score.index_copy_(1, positions, verdict.evidence.corrupt)
             estimate.index_copy_(1, positions, verdict.estimate)
-            suspects[:, start : start + BATCH] = verdict.suspects
+            suspects[:, span] = verdict.suspects
         changed = kept(pending, (suspects ^ gather(canvas.suspects[channels], pending)).any(0))
         canvas.suspects[channels].index_copy_(1, pending, suspects)
         stale.index_fill_(0, canvas.around(changed, UNSETTLED).flatten(), True)
@@ -75,8 +76,9 @@ def settle(mixture: Mixture, canvas: Canvas, group: int, stale: Tensor, score: T
 def consult_guides(mixture: Mixture, canvas: Canvas, group: int, score: Tensor, estimate: Tensor) -> None:
     """Let the frames before and after refine the estimates, and add to the doubt. They never take from it."""
     doubtful = (score > DOUBT).any(0).nonzero()[:, 0]
-    for positions in doubtful.split(BATCH) if len(doubtful) else ():
-        verdict = mixture(canvas, group, positions, torch.zeros_like(positions), guided=len(positions))
+    for span in spans(doubtful.numel(), BATCH):
+        positions = doubtful[span]
+        verdict = mixture(canvas, group, positions, torch.zeros_like(positions), guided=positions.numel())
         alone, guided = score[:, positions], verdict.evidence.corrupt
         # Odds against corruption add up, as the clean value follows one forecast or the other.
         both = 1 / ((1 - MISLEADING) / guided.clamp_min(1e-9) + MISLEADING / alone.clamp_min(1e-9))
@@ -87,19 +89,21 @@ def consult_guides(mixture: Mixture, canvas: Canvas, group: int, score: Tensor, 
 def fill_gaps(mixture: Mixture, canvas: Canvas, group: int, wanted: Tensor, estimate: Tensor) -> None:
     """Fill the `wanted` missing values, from the rim of each hole inward, writing to `estimate`."""
     channels = mixture.groups[group]
-    gaps, first = wanted.any(0).nonzero()[:, 0], True
-    while len(gaps):
-        known = ~canvas.values[channels].isnan().all(0)
-        on_rim = known[gaps] | known[gaps[:, None] + canvas.offsets[0, :ADJACENT]].any(1)
-        if not on_rim.any():
-            return
-        rim, gaps = gaps[on_rim], gaps[~on_rim]
-        guided = bool(len(canvas.guides))
-        verdicts = (
-            mixture(canvas, group, part, torch.zeros_like(part), guided=guided * len(part)) for part in rim.split(BATCH)
-        )
-        # Fed its own guesses the network drifts, so deeper in a hole the level is simply carried on.
-        filled = torch.cat([verdict.estimate if first else verdict.level for verdict in verdicts], dim=1)
-        missing, first = canvas.values[channels, rim].isnan(), False
+    gaps, first = where(wanted.any(0)), wanted.new_ones(1)
+    waiting = torch.ones_like(gaps, dtype=torch.bool)
+    for _ in while_any(waiting):
+        known, left = ~canvas.values[channels].isnan().all(0), kept(gaps, waiting)
+        on_rim = known[left] | gather(known, canvas.around(left)).any(0)
+        waiting[where(waiting)] = ~on_rim & on_rim.any()  # a hole with no rim stays
+        rim = kept(left, on_rim)
+        filled = estimate[:, rim]
+        for span in spans(rim.numel(), BATCH):
+            positions = rim[span]
+            guided = positions.numel() if len(canvas.guides) else 0
+            verdict = mixture(canvas, group, positions, torch.zeros_like(positions), guided=guided)
+            # Fed its own guesses the network drifts, so deeper in a hole the level is simply carried on.
+            filled[:, span] = verdict.estimate.where(first, verdict.level)
+        first.zero_()
+        missing = canvas.values[channels, rim].isnan()
         estimate[:, rim] = filled.where(missing, estimate[:, rim])
         canvas.values[channels, rim] = filled.where(missing, canvas.values[channels, rim])

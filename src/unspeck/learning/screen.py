@@ -7,6 +7,7 @@ from torch import Tensor, maximum, minimum
 from torch.nn.functional import pad
 
 from unspeck.learning.canvas import Canvas
+from unspeck.learning.flow import spans
 from unspeck.learning.kernels import among, flags, gather, kept, where
 from unspeck.learning.law import SUSPICION, CorruptionLaw, Evidence
 from unspeck.learning.shapes import drawn, even_lines, focused, looks_real, saturated
@@ -37,9 +38,9 @@ def local_median(flat: Tensor, stride: int, spacing: int) -> Tensor:
     reach = 2 * spacing * (stride + 1)
     padded, medians = pad(flat, (reach, reach), value=torch.nan), torch.empty_like(flat)
     size = max(CHUNK // len(flat), 4 * reach) if flat.is_cpu else flat.shape[1]
-    for start in range(0, flat.shape[1], size):
-        rows = median_of_five(padded[:, start : start + size + 2 * reach], spacing)
-        medians[:, start : start + size] = median_of_five(rows, spacing * stride)
+    for part in spans(flat.shape[1], size):
+        rows = median_of_five(padded[:, part.start : part.stop + 2 * reach], spacing)
+        medians[:, part] = median_of_five(rows, spacing * stride)
     return medians
 
 
@@ -89,8 +90,7 @@ def chances(outlines: list[Outline], law: CorruptionLaw) -> Tensor:
     """The greatest chance of corruption that any of these outlines of the same values gives."""
     score = torch.zeros_like(outlines[0].values)
     size = CHUNK // len(score) if score.is_cpu else score.shape[1]
-    for start in range(0, score.shape[1], size):
-        part = slice(start, start + size)
+    for part in spans(score.shape[1], size):
         values = outlines[0].values[:, part].nan_to_num()
         replaced, at_limit = law.as_stuck(ALL, values)[1].add_(law.as_random(ALL, values)[1]), at_limits(law, values)
         for outline in outlines:

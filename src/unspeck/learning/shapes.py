@@ -6,13 +6,11 @@ stars and skies out of that trap. `drawn`, `even_lines` and `focused` spare valu
 
 from collections.abc import Callable
 
-import numpy as np
 import torch
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from unspeck.learning.canvas import ADJACENT, NEIGHBOURS, Canvas
+from unspeck.learning.flow import possibly, while_any
 from unspeck.learning.kernels import among, flags, gather, kept, where
 from unspeck.learning.law import DENSE, STUCK_LEVELS, CorruptionLaw
 
@@ -118,17 +116,26 @@ def drawn(canvas: Canvas, values: Tensor, outliers: Tensor) -> Tensor:
 def even_lines(canvas: Canvas, values: Tensor, outliers: Tensor, level: Tensor, deviation: Tensor) -> Tensor:
     """Which of the `outliers` lie on a long, thin line whose height hardly changes. A particle's track is ragged."""
     number = torch.full_like(values, -1, dtype=torch.int32)
-    number[outliers] = torch.arange(len(outliers), dtype=torch.int32, device=values.device)
+    number[outliers] = torch.arange(outliers.numel(), dtype=torch.int32, device=values.device)
     around, height = gather(number, canvas.around(outliers)), gather(values, outliers) - gather(level, outliers)
     tolerance = AGREEMENT * height.abs() + 3 * gather(deviation, outliers)
     thin = (around >= 0).sum(0) <= ADJACENT / 2
     side, starts = ((around >= 0) & thin).nonzero().T
     ends = around[side, starts]
     linked = thin[ends] & ((height[ends] - height[starts]).abs() < tolerance[starts])
-    edges = starts[linked].cpu().numpy(), ends[linked].cpu().numpy()
-    graph = coo_array((np.ones(len(edges[0]), bool), edges), shape=(len(outliers),) * 2)
-    labels = connected_components(graph, directed=False)[1]
-    return torch.from_numpy(np.bincount(labels)[labels] >= SHORTEST_LINE).to(values.device)
+    return component_sizes(outliers.numel(), starts[linked], ends[linked].long()) >= SHORTEST_LINE
+
+
+def component_sizes(nodes: int, starts: Tensor, ends: Tensor) -> Tensor:
+    """How many nodes each is joined to by these edges, itself included."""
+    labels, apart = torch.arange(nodes, device=starts.device), starts != ends
+    for _ in while_any(apart):
+        first, second = gather(labels, starts), gather(labels, ends)
+        # The greater label takes the lesser, and then so do all that bore it.
+        labels.scatter_reduce_(0, first.maximum(second), first.minimum(second), "amin")
+        labels.copy_(gather(labels, labels))
+        apart.copy_(gather(labels, starts) != gather(labels, ends))
+    return gather(torch.zeros_like(labels).scatter_reduce_(0, labels, torch.ones_like(labels), "sum"), labels)
 
 
 def saturated(canvas: Canvas, law: CorruptionLaw, channel: int) -> tuple[Tensor, Tensor]:
@@ -138,7 +145,6 @@ def saturated(canvas: Canvas, law: CorruptionLaw, channel: int) -> tuple[Tensor,
     """
     values, limits, window = canvas.values[channel], law.limits[channel], len(NEIGHBOURS)
     found, deep = (torch.zeros_like(canvas.suspects[channel]) for _ in range(2))
-    between = (flags(torch.gt, values, limits[0]) * flags(torch.lt, values, limits[1])).bool()
     rates = law.as_stuck(slice(channel, channel + 1), limits[None])[1][0]
     for limit, rate in zip(limits.tolist(), rates.tolist(), strict=True):
         if rate > DENSE:
@@ -146,6 +152,7 @@ def saturated(canvas: Canvas, law: CorruptionLaw, channel: int) -> tuple[Tensor,
             company = canvas.count_around(there, window).mul_(there)
             found |= company > int(window * (1 + rate) / 2)
             deep |= company > int(window * max(DEEP, (1 + rate) / 2))
-    if not found.any():
+    if rates.max() <= DENSE or not possibly(found.any()):
         return where(found[:0]), where(found[:0])
+    between = (flags(torch.gt, values, limits[0]) * flags(torch.lt, values, limits[1])).bool()
     return where(found), where(deep & ~canvas.count_around(between, window).bool())
