@@ -74,6 +74,9 @@ class Occlusions:
     def from_arrays(cls, arrays: Arrays) -> Self | None:
         if PREFIX + "size" not in arrays:
             return None
-        mean, loadings, noise, black = (arrays[PREFIX + name] for name in Appearance._fields)
-        appearance = Appearance(mean, loadings.reshape(-1, len(mean)), noise.reshape(mean.shape), black.reshape(1))
+        mean, loadings, noise, black = (arrays[PREFIX + name] for name in ("mean", "loadings", "noise", "black"))
+        thorough = arrays.get(PREFIX + "thorough", np.zeros(1, np.float32)).reshape(1)
+        appearance = Appearance(
+            mean, loadings.reshape(-1, len(mean)), noise.reshape(mean.shape), black.reshape(1), thorough
+        )
         return cls(tuple(arrays[PREFIX + "size"].tolist()), appearance)

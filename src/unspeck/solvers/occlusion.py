@@ -19,6 +19,7 @@ ROUNDS = 6
 CG_STEPS = 12
 STRONGEST = 3.0  # one pixel's evidence, in nats
 LEAK = 0.01  # the weight left to a suspect, by which a false one can win its way back
+TRIAL = 0.5  # and its weight in the trial of a whole patch
 COHESION = 0.3  # what each of a pixel's eight neighbours adds to it
 
 
@@ -29,16 +30,21 @@ class Appearance(NamedTuple):
     loadings: NDArray[np.float32]  # W, strongest row first
     noise: NDArray[np.float32]  # each value's variance beyond W
     black: NDArray[np.float32]  # a level a little under the darkest values
+    thorough: NDArray[np.float32]  # 1 if estimates start from the last ones and patches stand trial, or else 0
 
 
 def ranks(last: int) -> list[int]:
     return np.geomspace(max(min(FIRST_RANK, last // 8), 1), last, ROUNDS).round().astype(int).tolist() if last else [0]
 
 
-def explain(R: NDArray, weights: NDArray, W: NDArray) -> NDArray:
-    """z W for the z that minimises sum(weights * (R - z W)^2) + |z|^2 in each row, by conjugate gradients."""
-    diagonal, gradient = weights @ np.square(W.T) + 1, (weights * R) @ W.T
-    z, direction = np.zeros_like(gradient), gradient / diagonal
+def explain(R: NDArray, weights: NDArray, W: NDArray, start: NDArray) -> NDArray:
+    """z W for the z that minimises sum(weights * (R - z W)^2) + |z|^2 in each row, by conjugate gradients.
+
+    What lies under a patch is settled last, so the few steps begin at the z nearest `start`. W has orthogonal rows.
+    """
+    z = start @ W.T / (np.square(W).sum(axis=1) + 1e-20)
+    diagonal, gradient = weights @ np.square(W.T) + 1, (weights * (R - z @ W)) @ W.T - z
+    direction = gradient / diagonal
     size = np.sum(gradient * direction, axis=1, keepdims=True)
     for _ in range(CG_STEPS):
         bent = (direction @ W * weights) @ W.T + direction
@@ -64,16 +70,19 @@ def patch_chance(misfit: NDArray, usual: NDArray, spread: float, shape: tuple[in
     return np.repeat((1 + lean[..., None]) / 2, shape[2], axis=-1).reshape(misfit.shape)
 
 
-def estimate_from(X: NDArray, trust: NDArray, model: Appearance, rank: int) -> tuple[NDArray, NDArray]:
+def estimate_from(X: NDArray, trust: NDArray, guess: NDArray, model: Appearance, rank: int) -> tuple[NDArray, NDArray]:
     """Each row's estimate at this rank from its trusted values, and each value's variance about that."""
     variance = model.noise + np.square(model.loadings[rank:]).sum(axis=0)
-    fitted = explain(np.nan_to_num(X - model.mean), trust * ~np.isnan(X) / variance, model.loadings[:rank])
+    weights, start = trust * ~np.isnan(X) / variance, model.thorough * (guess - model.mean)
+    fitted = explain(np.nan_to_num(X - model.mean), weights, model.loadings[:rank], start)
     return model.mean + fitted, variance
 
 
-def judge(X: NDArray, chance: NDArray, model: Appearance, rank: int, shape: tuple[int, ...]) -> tuple[NDArray, NDArray]:
+def judge(
+    X: NDArray, trust: NDArray, guess: NDArray, model: Appearance, rank: int, shape: tuple[int, ...]
+) -> tuple[NDArray, NDArray]:
     """Estimate each row from the values that are trusted so far, and renew the chance of a patch."""
-    estimate, variance = estimate_from(X, (chance < 0.5) + np.float32(LEAK), model, rank)
+    estimate, variance = estimate_from(X, trust, guess, model, rank)
     # Errors are larger where there is more light, and in some pictures throughout.
     darkest = (model.mean - model.black).clip(1)
     deviation = np.sqrt(variance * np.maximum(estimate - model.black, darkest / 4) / darkest)
@@ -89,7 +98,7 @@ def appearance_of(X: NDArray, rank: int) -> Appearance:
     mean, loadings = X.mean(axis=0), (V[:, :rank] * deviations[:rank]).T
     noise = (X.var(axis=0, dtype=float) - np.square(loadings).sum(axis=0)).clip(0)
     darkest = np.quantile(spaced(X, 2**17), [0.01])
-    parts = mean, loadings, noise + 0.1 * noise.mean() + 0.1, darkest - (mean.mean() - darkest) / 4
+    parts = mean, loadings, noise + 0.1 * noise.mean() + 0.1, darkest - (mean.mean() - darkest) / 4, np.ones(1)
     return Appearance(*(part.astype(np.float32) for part in parts))
 
 
@@ -98,19 +107,35 @@ def learn_appearance(frames: NDArray[np.float32]) -> Appearance:
     X, shape = frames.reshape(len(frames), -1), frames.shape[1:]
     last = min(LAST_RANK, len(X) // 4, X.shape[1] // 4)
     lower, estimate, upper = fences(X, FENCE_REACH)
+    estimate = np.broadcast_to(estimate.astype(np.float32), X.shape)
     chance = ((lower > X) | (upper < X)).astype(np.float32)
     for rank in ranks(last):
         model = appearance_of(np.where((chance < 0.5) & ~np.isnan(X), X, estimate), last)
-        for _ in range(2):
-            estimate, chance = judge(X, chance, model, rank, shape)
+        for _ in range(2):  # with no leak, which would teach the model the patches
+            estimate, chance = judge(X, chance < 0.5, estimate, model, rank, shape)
     return appearance_of(np.where((chance < 0.5) & ~np.isnan(X), X, estimate), last)
+
+
+def upheld(X: NDArray, suspect: NDArray, model: Appearance, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    """The patches of which some part stands out even when they are half trusted.
+
+    The others, such as a hard shadow, cannot be foretold from the rest of the picture, but the model can draw them.
+    """
+    trust = np.where(suspect, np.float32(TRIAL), np.float32(1))
+    still = judge(X, trust, np.where(np.isnan(X), model.mean, X), model, len(model.loadings), shape)[1] > 0.5
+    within_pictures = np.pad(np.ones((1, 3, 3, 3), bool), [(1, 1), (0, 0), (0, 0), (0, 0)])
+    patches = ndimage.label(suspect.reshape(-1, *shape), within_pictures)[0].reshape(X.shape)
+    return np.isin(patches, patches[suspect & still])
 
 
 def find_patches(frames: NDArray[np.float32], model: Appearance) -> tuple[NDArray, NDArray]:
     """Each value's chance of lying under a patch, and its estimate."""
     X, shape, last = frames.reshape(len(frames), -1), frames.shape[1:], len(model.loadings)
-    chance = np.zeros_like(X)
+    estimate, chance = np.broadcast_to(model.mean, X.shape), np.zeros_like(X)
     for rank in np.repeat(ranks(last), 2):
-        chance = judge(X, chance, model, rank, shape)[1]
-    estimate = estimate_from(X, chance < 0.5, model, last)[0]
+        estimate, chance = judge(X, (chance < 0.5) + np.float32(LEAK), estimate, model, rank, shape)
+    if model.thorough.any():
+        suspect = chance > 0.5
+        chance[suspect & ~upheld(X, suspect, model, shape)] *= 0.49  # under a half, and still in order
+    estimate = estimate_from(X, chance < 0.5, estimate, model, last)[0]
     return (chance * ~np.isnan(X)).reshape(frames.shape), estimate.reshape(frames.shape)
