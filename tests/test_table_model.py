@@ -19,7 +19,7 @@ import unspeck
 from unspeck import InputError, TableMixture, clean_table
 from unspeck.data.table import MAX_COLUMNS, sample_rows
 from unspeck.maths.warps import fit_warp
-from unspeck.solvers.factors import ROW_FREEDOM, Clusters, forecast
+from unspeck.solvers.factors import ROW_FREEDOM, Clusters, forecast, patterns_of
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.exists(), reason="the measuring data is not beside the repository")
@@ -45,9 +45,9 @@ def test_forecasts_are_the_dense_conditionals(seed):
     clusters = Clusters(
         np.array([0.3, 0.7]), rng.normal(size=(2, 5)), rng.normal(size=(2, 5, 2)), rng.uniform(0.2, 1, (2, 5))
     )
-    U, seen = rng.normal(size=(4, 5)), rng.random((4, 5)) < 0.8
+    U, seen = rng.normal(size=(12, 5)), rng.random((12, 5)) < 0.7
     seen[0] = seen[:, :2] = True
-    found = forecast(U, seen, clusters)
+    found = forecast(U, patterns_of(seen), clusters)
     for row, cell in np.ndindex(U.shape):
         rest, weights = np.flatnonzero(seen[row] & (np.arange(5) != cell)), []
         for k, (share, mean, W, noise) in enumerate(zip(*clusters, strict=True)):
@@ -55,7 +55,7 @@ def test_forecasts_are_the_dense_conditionals(seed):
             inner = S[np.ix_(rest, rest)]
             slopes = np.linalg.solve(inner, S[rest, cell])
             widening = (ROW_FREEDOM + gap @ np.linalg.solve(inner, gap)) / (ROW_FREEDOM + len(rest))
-            assert found.means[k, row, cell] == pytest.approx(mean[cell] + slopes @ gap)
+            assert U[row, cell] - found.errors[k, row, cell] == pytest.approx(mean[cell] + slopes @ gap)
             assert found.variances[k, row, cell] == pytest.approx(widening * (S[cell, cell] - slopes @ S[rest, cell]))
             weights.append(share * stats.multivariate_t(shape=inner, df=ROW_FREEDOM).pdf(gap))
         np.testing.assert_allclose(found.shares[:, row, cell], weights / np.sum(weights))
@@ -145,6 +145,8 @@ SOUND = {
     "pareto": lambda F, rng: rng.pareto(1.2, F.shape),
     "rare counts": lambda F, rng: rng.poisson(np.exp(F - 1)),
     "rainfall": lambda F, rng: np.exp(F) * (rng.random(F.shape) < 0.3),
+    "overdispersed": lambda F, rng: rng.negative_binomial(0.5, 1 / (1 + 6 * np.exp(F / 2))),
+    "price list": lambda F, rng: rng.choice([5, 8, 10, 15, 20, 25, 30, 40, 50, 75] * 10 + [199, 499], F.shape),
     "groups": lambda F, rng: F + 6 * rng.integers(0, 3, (len(F), 1)),
 }
 
@@ -152,6 +154,39 @@ SOUND = {
 @pytest.mark.parametrize("kind", SOUND)
 def test_real_tails_are_not_corruption(kind):
     assert clean_table(SOUND[kind](related(600, 6, noise=0.5), np.random.default_rng(3))).mask.mean() < 0.002
+
+
+@pytest.mark.parametrize(("size", "columns", "width"), [(6, 2, 1), (20, 3, 1), (10, 1, 0.2)])
+def test_a_small_real_group_is_reported_and_not_rewritten(size, columns, width, tmp_path):
+    X = related(500, noise=0.3)
+    dirty, hit = moved(X, 0.01)
+    group = 1 + width * related(2 * size, noise=0.3) + 8 * (np.arange(10) < columns)
+    result = clean_table(np.vstack([group[:size], dirty]))
+    assert result.unusual[:size].all()
+    assert not result.mask[:size].any()
+    assert result.mask[size:][hit].mean() > 0.85
+    unspeck.save(result.model, tmp_path / "model")
+    assert not unspeck.load(tmp_path / "model").detect(group[size:]).any()
+
+
+@pytest.mark.parametrize(("columns", "spoil"), [(1, lambda X: 1000 * X), (2, lambda X: -999)], ids=["units", "code"])
+def test_a_slip_that_recurs_is_no_group(columns, spoil):
+    X = 10 + related(500)
+    X[:15, :columns] = spoil(X[:15, :columns])
+    assert clean_table(X).mask[:15, :columns].all()
+
+
+def test_a_slip_that_recurs_among_counts_is_no_listed_value():
+    X = np.random.default_rng(0).poisson(np.exp(1 + related(600, 4) / 3))
+    X[:20, 0] = 1000 * (2 + np.arange(20) % 4)
+    assert clean_table(X).mask[:20, 0].all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_unrelated_columns_are_judged_about_as_well_as_by_their_z_scores(seed):
+    dirty, hit = moved(np.random.default_rng(seed + 2).normal(size=(100, 15)))
+    ours, peer = (average_precision_score(hit.ravel(), score.ravel()) for score in (clean_table(dirty).score, dirty**2))
+    assert ours > peer - 0.06
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 FEWEST_VALUES = 20
 MOST_LEVELS = 8
 MOST_DECIMALS = 10
+MOST_LISTED = 32
+NINES = 10.0 ** np.arange(3, 10) - 1
 FARTHEST = 1e12  # in deviations, so that squares stay finite
 IDENTIFIER = re.compile(
     r"(^|[\W_])(id|key|code|zip|zipcode|postcode|phone|date|timestamp)$|^id[\W_]|(?-i:[a-z]I[dD]$)|^(index|year)$",
@@ -67,6 +69,22 @@ def decimals_of(values: NDArray) -> int:
     return next(exact, -1)
 
 
+def listed_values(column: NDArray) -> NDArray:
+    """The recurring values of a column that draws on a short list, such as one of prices, however far out they lie.
+
+    Counts and rounded readings are no list, since they take even steps. 999 and negative values stand for gaps.
+    """
+    values = column[np.isfinite(column)].clip(-1e300, 1e300)
+    levels, counts = np.unique(values, return_counts=True)
+    listed = levels[counts >= 3]
+    if not 3 <= len(listed) <= MOST_LISTED or counts[counts >= 3].sum() < 0.9 * len(values):
+        return listed[:0]
+    low, high = np.quantile(values, [0.05, 0.95], method="nearest")
+    gaps = np.diff(listed[(listed >= low) & (listed <= high)])
+    is_list = len(gaps) > 1 and np.mean(gaps < 1.01 * gaps.min()) < 0.8
+    return listed[is_list & (listed >= 0) & ~np.isin(listed, NINES)]
+
+
 def counts_rows(values: NDArray) -> bool:
     """Whether a column is an index or a clock: it rises steadily, or holds evenly spaced values once each."""
     gaps = np.diff(np.sort(values))
@@ -117,6 +135,18 @@ def measure(column: NDArray) -> tuple[float, ...]:
     spared = (lowest - 1.5 * step, highest + 1.5 * step) if coded else (1, 0)
     decimals = decimals_of(values[abs(values - centre) <= 2 * scale])
     return centre, scale, step / scale, decimals, spike, share, *spared
+
+
+def list_all(X: NDArray) -> NDArray:
+    """Every column's `listed_values`, as rows of (column, value)."""
+    return np.reshape([(place, value) for place, column in enumerate(X.T) for value in listed_values(column)], (-1, 2))
+
+
+def is_listed(X: NDArray, listed: NDArray) -> NDArray:
+    found = np.zeros(X.shape, bool)
+    for place in np.unique(listed[:, 0]).astype(int):
+        found[:, place] = np.isin(X[:, place], listed[listed[:, 0] == place, 1])
+    return found
 
 
 def measure_all(X: NDArray) -> Units:

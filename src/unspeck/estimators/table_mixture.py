@@ -10,7 +10,7 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from unspeck.data.columns import Units, measure_all, why_passed
+from unspeck.data.columns import Units, is_listed, list_all, measure_all, why_passed
 from unspeck.data.scaling import cast
 from unspeck.data.source import Kind
 from unspeck.data.table import Edits, block_rows, check_width, sample_rows
@@ -21,6 +21,7 @@ from unspeck.maths.warps import Warp
 from unspeck.solvers.cell_fitting import fit_cells
 from unspeck.solvers.cells import CellModel, View, chances, estimate
 from unspeck.solvers.factors import Clusters
+from unspeck.solvers.groups import find_groups, in_groups
 from unspeck.solvers.rows import judge_rows, row_fence
 
 
@@ -92,13 +93,14 @@ class TableMixture(OneToOneFeatureMixin, TransformerMixin, Model):
             for place, column in enumerate(X.T)
         ]
         X = X[:, self.measured_]
-        self.units_, self.row_fence_ = measure_all(X), 1.0
+        self.units_, self.listed_, self.row_fence_ = measure_all(X), list_all(X), 1.0
         self.cells_: CellModel | None = None
         if X.size:
             Z = self.units_.apply(X[np.isfinite(X).any(axis=1)])
             self.cells_ = fit_cells(Z, self.units_.step, self.max_iter, rng, self.verbose)
             chance = chances(Z, self.cells_)
             self.row_fence_ = row_fence(judge_rows(Z, chance, self.cells_)[1])
+            self.groups_ = find_groups(Z, chance, self.cells_.warp)
             # No suggestion leaves the range of the sound values, so a count is never negative.
             sound = np.where(np.isnan(Z) | (chance > 0.5), 0, Z)
             self.range_ = np.array([sound.min(axis=0), sound.max(axis=0)])
@@ -121,9 +123,10 @@ class TableMixture(OneToOneFeatureMixin, TransformerMixin, Model):
             return Verdict(np.zeros(X.shape), Edits(*[nowhere] * 4), np.ones(len(X)), np.zeros(len(X), bool))
         units = self.units_
         Z = units.apply(X)
-        chance = chances(Z, self.cells_) * ~units.is_spared(X)
+        chance = chances(Z, self.cells_) * ~(units.is_spared(X) | is_listed(X, self.listed_))
         crowded, row_score = judge_rows(Z, chance, self.cells_)
-        unusual = crowded | (row_score > self.row_fence_)
+        grouped = in_groups(Z, chance > min(self.threshold, 0.5), self.cells_.warp, self.groups_)
+        unusual = crowded | grouped | (row_score > self.row_fence_)
         empty = np.isnan(X) & np.isfinite(X).any(axis=1, keepdims=True) & self.fill_missing
         wanted = ((chance > self.threshold) & ~unusual[:, None]) | empty
         touched = wanted.any(axis=1)
@@ -157,6 +160,7 @@ class TableMixture(OneToOneFeatureMixin, TransformerMixin, Model):
         facts, arrays = super().get_state()[0], {"units": np.array(self.units_)}
         if self.cells_:
             arrays |= {"trust": self.cells_.trust, "rates": self.cells_.rates, "range": self.range_}
+            arrays |= {"groups": self.groups_, "listed": self.listed_}
             for number, (warp, clusters) in enumerate(self.cells_.views):
                 arrays[f"{number}.warp"] = np.array(warp)
                 arrays |= {f"{number}.{name}": array for name, array in clusters._asdict().items()}
@@ -165,12 +169,14 @@ class TableMixture(OneToOneFeatureMixin, TransformerMixin, Model):
     def set_state(self, facts: Facts, arrays: Arrays) -> Self:
         super().set_state(facts, arrays)
         self.units_, self.cells_ = Units(*arrays["units"]), None
+        self.listed_ = arrays.get("listed", np.empty((0, 2)))
         views = [
             View(Warp(*arrays[f"{number}.warp"]), Clusters(*(arrays[f"{number}.{name}"] for name in Clusters._fields)))
             for number in range(facts["views"])
         ]
         if views:
             self.cells_, self.range_ = CellModel(views, arrays["trust"], arrays["rates"]), arrays["range"]
+            self.groups_ = arrays.get("groups", np.empty((0, *self.range_.shape)))
         self.judge(np.zeros((1, np.sum(np.array(facts["passed_"]) == ""))))  # arrays that disagree fail here
         return self
 

@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from unspeck.maths.robust import column_quantiles
 
-TRIM = 0.05
+TRIM = 0.02
 STRAIGHT = 1e6  # a knee so wide that the map is linear over any sound value
 
 

@@ -17,6 +17,7 @@ FIRST_RATE = 0.005
 MOST_RATE = 0.3
 PRIOR_CELLS = 0.2  # of each kind, so that a table's only bad cell can be found
 PRIOR_TRUST = 2.0
+MISPLACED_DISCOUNT = 0.85
 POOLING = 200  # a column's own rates count as much as the table's once it has this many cells
 RIDGE = 1e-5
 FIRST_FENCE = 2.5
@@ -32,6 +33,9 @@ def recount(Z: NDArray, seen: NDArray, views: list[View], trust: NDArray, rates:
         weights = np.vstack([trust * (1 - rates.sum(axis=0)), rates])
         totals = densities @ weights.T[:, :, None]
         counts = weights * ((present.T[:, :, None] / totals).transpose(0, 2, 1) @ densities)[:, 0].T
+        # Among unrelated columns a misplaced value looks just like a sound one. Unchecked, that kind would claim the
+        # ordinary cells, and leave the heavy tails to claim the corruption.
+        counts[-KINDS] *= MISPLACED_DISCOUNT
         trust = counts[:-KINDS] + PRIOR_TRUST
         trust /= trust.sum(axis=0)
         pooled = (counts[-KINDS:].sum(axis=1, keepdims=True) + PRIOR_CELLS) / max(present.sum(), 1)

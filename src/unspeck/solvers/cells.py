@@ -9,18 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, softmax
+from scipy.special import betaln, expit, softmax
 
 from unspeck.maths.chunks import chunks
 from unspeck.maths.warps import Warp
-from unspeck.solvers.factors import Clusters, forecast, log_student
+from unspeck.solvers.factors import Clusters, forecast, log_student, patterns_of
 
 TAILS = (4.0, 12.0)  # degrees of freedom: each view forecasts a cell once with heavy tails, and once with light
 SHELLS = ((5.0, 0.4), (12.0, 0.5), (100.0, 3.0))  # a stray value's distance from the median, and the spread of its log
 KINDS = 1 + len(SHELLS)
 SWEEPS = 12
 MOST_CONTESTED = 4
-BLOCK = 2**16
+BLOCK = 2**15
 
 
 class View(NamedTuple):
@@ -60,6 +60,12 @@ def log_sum(logs: NDArray, weights: NDArray) -> NDArray:
     return top + np.log((weights * np.exp(logs - top)).sum(axis=0) + 1e-300)
 
 
+def log_student_mixture(distance: NDArray, heights: NDArray, freedom: float) -> NDArray:
+    """log sum(heights * t(sqrt(distance))) over the first axis. Tails this heavy do not underflow."""
+    total = np.einsum("k...,k...->...", heights, (freedom + distance) ** (-(freedom + 1) / 2))
+    return np.log(total + 1e-300) + freedom / 2 * np.log(freedom) - betaln(0.5, freedom / 2)
+
+
 def corrupt_densities(Z: NDArray, warp: Warp) -> NDArray:
     """First a value that would suit another row of its column, then values at log-normal distances from the median."""
     misplaced = log_student(warp.apply(Z) ** 2, -2 * warp.log_slope(Z), 1, TAILS[-1])
@@ -74,12 +80,12 @@ def corrupt_densities(Z: NDArray, warp: Warp) -> NDArray:
 
 def weigh(Z: NDArray, seen: NDArray, views: list[View]) -> Evidence:
     """Each cell's density as a sound value, given the other `seen` cells of its row, and as a corrupt one."""
-    Z, clean = np.nan_to_num(Z), []
+    Z, patterns, clean = np.nan_to_num(Z), patterns_of(seen), []
     for warp, clusters in views:
         U, slope = warp.apply(Z), warp.log_slope(Z)
-        shares, means, variances = forecast(U, seen, clusters)
-        distance, volume = (U - means) ** 2 / variances, np.log(variances)
-        clean += [slope + log_sum(log_student(distance, volume, 1, freedom), shares) for freedom in TAILS]
+        shares, errors, variances = forecast(U, patterns, clusters)
+        distance, heights = errors**2 / variances, shares / np.sqrt(variances)
+        clean += [slope + log_student_mixture(distance, heights, freedom) for freedom in TAILS]
     return Evidence(np.array(clean), corrupt_densities(Z, views[-1].warp))
 
 
@@ -153,7 +159,9 @@ def estimate(Z: NDArray, seen: NDArray, model: CellModel) -> NDArray:
     """Each cell as the other `seen` cells of its row foretell it: the views' forecasts, weighed by their trust."""
     weights, result = model.trust.reshape(len(model.views), len(TAILS), -1).sum(axis=1), np.zeros(Z.shape)
     for rows in in_blocks(Z, model.views):
+        patterns = patterns_of(seen[rows])
         for weight, (warp, clusters) in zip(weights, model.views, strict=True):
-            shares, means, _ = forecast(warp.apply(np.nan_to_num(Z[rows])), seen[rows], clusters)
-            result[rows] += weight * warp.undo((shares * means).sum(axis=0))
+            U = warp.apply(np.where(seen[rows], Z[rows], 0))
+            shares, errors, _ = forecast(U, patterns, clusters)
+            result[rows] += weight * warp.undo(U - (shares * errors).sum(axis=0))
     return result

@@ -6,7 +6,7 @@ from scipy.special import bdtrc
 
 from unspeck.maths.robust import MEDIAN_OF_NORMAL
 from unspeck.solvers.cells import CellModel, in_blocks
-from unspeck.solvers.factors import memberships
+from unspeck.solvers.factors import memberships, patterns_of
 
 RARE = 1e-4
 FEWEST_SUSPECTS = 3
@@ -29,9 +29,10 @@ def distances(Z: NDArray, seen: NDArray, model: CellModel) -> NDArray:
     """
     logs = np.zeros(len(Z))
     for rows in in_blocks(Z, model.views):
+        patterns, cells = patterns_of(seen[rows]), seen[rows].sum(axis=1)
         for warp, clusters in model.views:
-            fits, members = memberships(warp.apply(np.nan_to_num(Z[rows])), seen[rows], clusters)
-            squares = (np.array([fit.distance for fit in fits]) + 1) / (seen[rows].sum(axis=1) + 1)
+            fits, members = memberships(warp.apply(np.nan_to_num(Z[rows])), patterns, clusters)
+            squares = (np.array([fit.distance for fit in fits]) + 1) / (cells + 1)
             logs[rows] += (members * np.log(squares)).sum(axis=0)
     return np.exp(logs / (2 * len(model.views)))
 
