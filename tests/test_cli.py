@@ -145,5 +145,5 @@ def test_real_spots_go_and_real_texture_stays(tmp_path):
 def test_a_folder_of_tables_is_told_how_to_clean_them(tmp_path):
     (tmp_path / "in").mkdir()
     (tmp_path / "in" / "a.csv").write_text("x,y\n1,2\n")
-    result = run("clean", tmp_path / "in", "-o", tmp_path / "out")
-    assert (result.exit_code, "Tables are cleaned one at a time" in result.output) == (1, True)
+    result = run("fit", tmp_path / "in", "-o", tmp_path / "out")
+    assert (result.exit_code, "Give tables to `unspeck clean`" in result.output) == (1, True)

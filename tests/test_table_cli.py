@@ -1,6 +1,11 @@
 """The verbs, given a table."""
 
 import json
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -59,3 +64,74 @@ def test_no_result_replaces_the_model():
     assert run("fit data.csv -o out.changes.csv").exit_code == 0
     for output in ("out.csv", "out.changes.csv"):
         assert "one of the inputs" in run(f"clean data.csv -o {output} --model out.changes.csv --overwrite").stderr
+
+
+def shown(folder):
+    return sorted(path.relative_to(folder).as_posix() for path in Path(folder).rglob("[!.]*") if path.is_file())
+
+
+@pytest.fixture
+def folder():
+    Path("in/deep").mkdir(parents=True)
+    for name in ("a.csv", "a.tsv", "deep/b.csv", "old.changes.csv", "notes.txt", "~$open.xlsx"):
+        shutil.copy("data.csv", Path("in", name))
+
+
+@pytest.mark.usefixtures("folder")
+def test_each_table_of_a_folder_is_cleaned_as_it_would_be_alone():
+    Path("in/bad.csv").write_text("only,words\nx,y\n")
+    run("clean data.csv -o alone.csv")
+    result = run("clean in -o out --report pages --unusual out --json")
+    facts = json.loads(result.stdout)
+    assert (result.exit_code, list(facts["failures"])) == (1, [str(Path("in/bad.csv"))])
+    assert [table["replaced"] for table in facts["tables"].values()] == [1, 1, 1]
+    lists = [f"{stem}.{kind}.csv" for stem in ("a.csv", "a.tsv", "deep/b") for kind in ("changes", "unusual")]
+    assert shown("out") == sorted(["a.csv", "a.tsv", "deep/b.csv", *lists])
+    assert shown("pages") == ["a.csv.html", "a.tsv.html", "deep/b.html"]
+    assert Path("out/deep/b.csv").read_bytes() == Path("alone.csv").read_bytes()
+
+
+@pytest.mark.usefixtures("folder")
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("-o in --overwrite", "in the input folder"),
+        ("-o out --changes in/deep", "in the input folder"),
+        ("-o out.csv", "Name a folder"),
+        ("-o out --report r.html", "Name a folder"),
+    ],
+)
+def test_a_folder_needs_folders_elsewhere(options, message):
+    before = shown(".")
+    assert message in run(f"clean in {options}").stderr
+    assert shown(".") == before
+
+
+@pytest.mark.usefixtures("folder")
+def test_tables_beside_a_picture_do_not_make_a_folder_of_tables():
+    np.save("in/deep/picture.npy", np.zeros((8, 8)))
+    assert "only for a table" in run("clean in -o out --skip a").stderr
+
+
+KILLED_IN_THE_SECOND_TABLE = """
+import os, signal
+from unspeck.cli.main import main
+from unspeck.workflow import table_files
+
+def judged_blocks(summary, *lists, judged=table_files.judged_blocks):
+    yield from judged(summary, *lists)
+    if summary.table.path.name == "a.tsv":
+        os.kill(os.getpid(), signal.SIGKILL)
+
+table_files.judged_blocks = judged_blocks
+main()
+"""
+
+
+@pytest.mark.usefixtures("folder")
+def test_a_killed_run_leaves_no_result_and_can_be_repeated():
+    command = "clean in -o out --report out"
+    killed = subprocess.run([sys.executable, "-c", KILLED_IN_THE_SECOND_TABLE, *command.split()], check=False)
+    assert (killed.returncode, shown("out")) == (-signal.SIGKILL, [])
+    assert run(command).exit_code == 0
+    assert len(shown("out")) == 9

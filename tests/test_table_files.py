@@ -6,6 +6,7 @@ import re
 import zipfile
 from datetime import datetime
 from decimal import Decimal
+from itertools import product
 
 import numpy as np
 import openpyxl
@@ -191,6 +192,13 @@ def test_the_lists_and_the_report_name_the_cells_and_keep_text_as_text(repaired,
 def test_numbers_are_read_and_written_in_their_own_style(text, mark, value, new):
     np.testing.assert_equal(parse_column([text, "1"], mark), [value, 1])
     assert spell(-9876.5, 2, text, mark) == new
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_a_column_reads_as_its_cells_do_one_by_one(mark):
+    cells = ["", "NA", "nan", "-nan", " nan", "nan1", "-", ".", "1.5", "1,5", "1e3", "e", "+2", "3-", " 4 ", "1 000"]
+    for pair in product(cells, repeat=2):
+        np.testing.assert_equal(parse_column(pair, mark), [parse(cell, mark) for cell in pair])
 
 
 def test_any_number_survives_spelling():

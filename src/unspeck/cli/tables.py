@@ -44,12 +44,13 @@ def also_for_tables(job: Callable[..., Outcome], takes: tuple[str, ...], own: di
         @wraps(verb)
         def either(**given: Any) -> None:
             from unspeck.cli.verbs import finish
+            from unspeck.io.tables.folders import tables_in
             from unspeck.io.tables.opening import is_table
 
             source = click.get_current_context().get_parameter_source
             typed = {name for name in given if source(name) is click.core.ParameterSource.COMMANDLINE}
             path = "source" if "source" in given else "path"
-            if not is_table(given[path]):
+            if not (is_table(given[path]) or (job is clean and tables_in(given[path]))):
                 refuse(typed & own.keys(), "is only for a table: a CSV, TSV, xlsx or Parquet file")
                 return verb(**{name: value for name, value in given.items() if name not in own})
             refuse(typed - {path, "as_json", *takes, *own}, "is not for tables")
@@ -75,13 +76,23 @@ def model_from(given: dict[str, Any], saved: Path | None = None, **more: Any) ->
 
 
 def clean(source: Path, output: Path, model_path: Path | None, sensitivity: float | None, **given: Any) -> Outcome:
-    from unspeck.workflow.table_files import changes_beside, check_table_targets, clean_table_file, place_output
+    from unspeck.cli.verbs import failures_of
+    from unspeck.io.tables.folders import tables_in
+    from unspeck.workflow.table_files import check_table_targets, clean_table_file, place_results
+    from unspeck.workflow.table_folders import clean_tables, place_tables
 
     model = model_from(given, model_path, threshold=None if sensitivity is None else round(1 - sensitivity, 9))
-    output = place_output(source, output)
-    targets = [output, given.get("changes") or changes_beside(output), given.get("unusual"), given["report"]]
-    check_table_targets(targets, [model_path], overwrite=True)
-    summary = clean_table_file(source, output, model, **given)
+    others = {name: given.pop(name, None) for name in ("changes", "unusual", "report")}
+    if tables := tables_in(source):
+        places = place_tables(source, tables, output, **others)
+        check_table_targets(
+            [path for own in places.values() for path in own], [*tables, model_path], given["overwrite"]
+        )
+        found = clean_tables(places, model, **given)
+        wrote = f"Wrote {len(found.tables):,} of {len(tables):,} tables to {output}"
+        return [*found.lines, wrote], {"tables": found.tables} | failures_of(found)
+    check_table_targets([*place_results(source, output, *others.values())], [model_path], overwrite=True)
+    summary = clean_table_file(source, output, model, **others, **given)
     written = list(map(str, summary.written))
     return [*summary.lines(), f"Wrote {', '.join(written)}"], summary.as_json() | {"written": written}
 

@@ -13,7 +13,7 @@ from unspeck.io.image_file import ImageFile, NoPicturesError, Request, reading
 from unspeck.io.tables.opening import is_table
 
 __all__ = ["SUPPORTED", "Collection", "find_images", "format_of", "open_image", "split_parts"]
-FOR_TABLES = "Tables are cleaned one at a time: `unspeck clean FILE -o OUT`, or unspeck.clean_table_file in Python."
+FOR_TABLES = "Give tables to `unspeck clean`, or one at a time to `fit`, `inspect` or unspeck.clean_table_file."
 
 
 def split_parts(path: str | os.PathLike[str]) -> tuple[Path, str | None]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaln, expit, softmax
 
-from unspeck.maths.chunks import chunks
+from unspeck.maths.chunks import chunks, in_parallel
 from unspeck.maths.warps import Warp
 from unspeck.solvers.factors import Clusters, forecast, log_student, patterns_of
 
@@ -101,8 +101,11 @@ def in_blocks(Z: NDArray, views: list[View]) -> list[slice]:
 
 def odds_given(Z: NDArray, seen: NDArray, model: CellModel) -> NDArray:
     odds = np.empty(Z.shape)
-    for rows in in_blocks(Z, model.views):
+
+    def fill(rows: slice) -> None:
         odds[rows] = log_odds(weigh(Z[rows], seen[rows], model.views), model)
+
+    in_parallel(fill, in_blocks(Z, model.views))
     return np.where(np.isnan(Z), -np.inf, odds)
 
 

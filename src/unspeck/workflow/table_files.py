@@ -4,9 +4,9 @@ import csv
 import io
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -14,7 +14,7 @@ from tqdm import tqdm
 from unspeck.data.errors import InputError, OutputError
 from unspeck.data.table import Block, Edits
 from unspeck.estimators.model import Model
-from unspeck.io.atomic import new_file
+from unspeck.io.atomic import new_path
 from unspeck.io.discovery import Collection
 from unspeck.io.tables.opening import open_table
 from unspeck.io.tables.table_file import Dialect
@@ -25,6 +25,13 @@ from unspeck.workflow.table_findings import TableSummary, understood
 from unspeck.workflow.tables import Change, Judge, changes_in, table_model
 
 PathLike = str | os.PathLike[str]
+
+
+class Targets(NamedTuple):
+    output: Path
+    changes: Path
+    unusual: Path | None
+    report: Path | None
 
 
 def check_table_targets(targets: list[Path | None], inputs: list[Path | None], overwrite: bool) -> None:
@@ -42,8 +49,10 @@ def place_output(source: Path, output: Path) -> Path:
     return output
 
 
-def changes_beside(output: Path) -> Path:
-    return output.with_name(f"{output.stem}.changes.csv")
+def place_results(source: Path, output: Path, *others: PathLike | None) -> Targets:
+    output = place_output(source, output)
+    changes, unusual, report = (None if path is None else Path(path) for path in others)
+    return Targets(output, changes or output.with_name(f"{output.stem}.changes.csv"), unusual, report)
 
 
 def survey(source: Path, model: Model | None, columns: Any = None, skip: Any = (), **options: Any) -> TableSummary:
@@ -71,14 +80,6 @@ def plain(number: float) -> str:
 def as_text(name: str) -> str:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
     return "'" * name.startswith(FORMULA_STARTS) + name
-
-
-@contextmanager
-def listing(path: Path, heading: tuple[str, ...], overwrite: bool) -> Iterator[Any]:
-    with new_file(path, overwrite) as stream, io.TextIOWrapper(stream, "utf-8", "replace", newline="") as text:
-        writer = csv.writer(text)
-        writer.writerow(heading)
-        yield writer
 
 
 def judged_blocks(summary: TableSummary, changes_list: Any, unusual_list: Any) -> Iterator[tuple[Block, Edits]]:
@@ -111,6 +112,28 @@ def report_page(summary: TableSummary) -> bytes:
     )
 
 
+def write_results(summary: TableSummary, targets: Targets, overwrite: bool) -> ExitStack:
+    """Write everything under hidden names. Leaving the returned context gives the files their own, the table last."""
+
+    def opened(path: Path) -> BinaryIO:
+        return files.enter_context(names.enter_context(new_path(path, overwrite)).open("xb"))
+
+    def listing(path: Path, heading: tuple[str, ...]) -> Any:
+        writer = csv.writer(files.enter_context(io.TextIOWrapper(opened(path), "utf-8", "replace", newline="")))
+        writer.writerow(heading)
+        return writer
+
+    with ExitStack() as names:
+        with ExitStack() as files:
+            stream, changes = opened(targets.output), listing(targets.changes, Change._fields)
+            unusual = targets.unusual and listing(targets.unusual, ("row", "score"))
+            summary.table.write(stream, judged_blocks(summary, changes, unusual))
+            if targets.report:
+                opened(targets.report).write(report_page(summary))
+        summary.written = list(filter(None, targets))
+        return names.pop_all()
+
+
 def clean_table_file(
     source: PathLike,
     output: PathLike,
@@ -135,17 +158,8 @@ def clean_table_file(
     options : those of `clean_table`, and `delimiter`, `decimal`, `encoding`, `header_row` and `sheet`.
     """
     source = Path(source)
-    output = place_output(source, Path(output))
-    changes = Path(changes or changes_beside(output))
-    unusual, report = (None if path is None else Path(path) for path in (unusual, report))
-    check_table_targets([output, changes, unusual, report], [source], overwrite)
+    targets = place_results(source, Path(output), changes, unusual, report)
+    check_table_targets([*targets], [source], overwrite)
     summary = survey(source, model, **options)
-    with ExitStack() as files:
-        stream = files.enter_context(new_file(output, overwrite))
-        changes_list = files.enter_context(listing(changes, Change._fields, overwrite))
-        unusual_list = unusual and files.enter_context(listing(unusual, ("row", "score"), overwrite))
-        summary.table.write(stream, judged_blocks(summary, changes_list, unusual_list))
-        if report:
-            files.enter_context(new_file(report, overwrite)).write(report_page(summary))
-    summary.written = [path for path in (output, changes, unusual, report) if path]
-    return summary
+    with write_results(summary, targets, overwrite):
+        return summary

@@ -4,13 +4,13 @@ import codecs
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile, tee
 from pathlib import Path
 from typing import BinaryIO
 
 from unspeck.data.errors import InputError
 from unspeck.data.table import Block, Edits
-from unspeck.io.tables.grid import GridFile, Record, head_of, usual_width
+from unspeck.io.tables.grid import GridFile, Record, SpeltRow, head_of, usual_width
 from unspeck.io.tables.notation import decimal_votes, is_number, spell
 from unspeck.io.tables.table_file import Dialect
 from unspeck.io.tables.text import decoded
@@ -80,22 +80,18 @@ class DelimitedFile(GridFile):
             body = [record.cells for record in head_of(marked)]
         return super().mark_evidence(body)
 
-    def records(self) -> Iterator[Record]:
-        taken: list[str] = []
-
-        def feed() -> Iterator[str]:
-            for number, line in enumerate(self.lines()):
-                taken.append(line)
-                yield line if number else line.removeprefix(BOM)
-
-        number = 1
+    def spelt_rows(self) -> Iterator[SpeltRow]:
+        fed, kept = tee(self.lines())
+        bare = chain((line.removeprefix(BOM) for line in islice(fed, 1)), fed)
+        reader, number, taken = csv.reader(bare, delimiter=self.delimiter, skipinitialspace=True), 1, 0
         try:
-            for cells in csv.reader(feed(), delimiter=self.delimiter, skipinitialspace=True):
-                text = "".join(taken)
-                if len(taken) > 1 and not self.is_well_quoted(text):
-                    raise csv.Error("a quote is not closed")
-                taken.clear()
-                yield Record(number, cells, text)
+            for cells in reader:
+                text, taken = next(kept), taken + 1
+                if taken < reader.line_num:
+                    text, taken = text + "".join(islice(kept, reader.line_num - taken)), reader.line_num
+                    if not self.is_well_quoted(text):
+                        raise csv.Error("a quote is not closed")
+                yield tuple(cells), text
                 number += 1
         except csv.Error as error:
             raise InputError(
@@ -117,10 +113,11 @@ class DelimitedFile(GridFile):
         """A stray quote would swallow the rows after it without a word."""
         return not any(field[2].strip() if field[1] else field[2].startswith('"') for field in self.fields(text))
 
-    def rewritten(self, record: Record, changes: list[tuple[int, float, int]]) -> str:
-        text, fields = record.text, self.fields(record.text)
+    def rewritten(self, row: SpeltRow, changes: list[tuple[int, float, int]]) -> str:
+        cells, text = row
+        fields = self.fields(text)
         for place, value, decimals in reversed(changes):
-            field, new = fields[place], spell(value, decimals, record.cells[place], self.mark)
+            field, new = fields[place], spell(value, decimals, cells[place], self.mark)
             start = field.start(1 if field[1] else 2)
             end = start + len(text[start : field.end()].rstrip())
             text = text[:start] + (f'"{new}"' if field[1] or self.delimiter in new else new) + text[end:]
@@ -129,10 +126,10 @@ class DelimitedFile(GridFile):
     def write(self, stream: BinaryIO, edited: Iterable[tuple[Block, Edits]]) -> None:
         encoder = codecs.getincrementalencoder(self.encoding)("surrogateescape")
         for block, edits in edited:
-            changes = edits.by_row(block)
-            texts = (
-                self.rewritten(row, changes[row.number]) if row.number in changes else row.text for row in block.raw
-            )
+            first, rows = block.raw
+            texts = [text for _, text in rows]
+            for number, changes in edits.by_row(block).items():
+                texts[number - first] = self.rewritten(rows[number - first], changes)
             stream.write(encoder.encode("".join(texts)))
 
 

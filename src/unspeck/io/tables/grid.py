@@ -3,10 +3,10 @@
 import re
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,25 +24,36 @@ TOTAL = re.compile(
     r"|\s*(sum|summe|gesamt|mean|average|avg|median|count|m(in|ax)(imum)?|std|std?\W*dev)\W*",
     re.IGNORECASE,
 )
+FIGURES = "0123456789+-.,:/ T"  # numbers and dates need not meet that slow pattern
 DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T].*)?")
 HUNDREDS = re.compile(r"-?[1-9]\d\d")
 PADDED = re.compile(r"0\d+")
 
+# A row's cells, and its text in the file. The garbage collector stops visiting plain tuples, unlike lists.
+SpeltRow = tuple[tuple[str, ...], str]
+
 
 class Record(NamedTuple):
-    """`number` is the row that a spreadsheet would show, and `text` is how the file spells it."""
+    """`number` is the row that a spreadsheet would show."""
 
     number: int
     cells: list[str]
-    text: str = ""
 
 
-def filled(cells: list[str]) -> int:
+class Batch(NamedTuple):
+    """All the rows of one block, data or not, from the one numbered `first`."""
+
+    first: int
+    rows: list[SpeltRow]
+
+
+def filled(cells: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def is_total(cells: list[str]) -> bool:
-    return bool(TOTAL.fullmatch(next(filter(None, cells))[:100]))
+def is_total(cells: Sequence[str]) -> bool:
+    first = next(filter(None, cells))[:100]
+    return bool(first.strip(FIGURES) and TOTAL.fullmatch(first))
 
 
 def head_of(records: Iterable[Record]) -> list[Record]:
@@ -77,7 +88,7 @@ def find_header(head: list[Record], width: int) -> Record | None:
     """The fullest row above the first row of data, or failing that a first row of numbers in order."""
     body = [record for record in head if len(record.cells) == width]
     columns = zip(*(record.cells for record in body[-200:]), strict=True)
-    numeric = [place for place, cells in enumerate(columns) if 2 * sum(map(is_number, cells)) > filled(list(cells))]
+    numeric = [place for place, cells in enumerate(columns) if 2 * sum(map(is_number, cells)) > filled(cells)]
     usual = np.median([filled(record.cells) for record in body])
 
     def is_data(cells: list[str]) -> bool:
@@ -111,7 +122,7 @@ class GridFile(TableFile):
         check_width(str(path), width)
         header = find_header(head, width) if dialect.header_row is None else head[0] if dialect.header_row else None
         self.header_row = header.number if header else 0
-        self.heading = header.cells if header else []
+        self.heading = tuple(header.cells if header else ())
         body = [record.cells for record in head if record.number > self.header_row and len(record.cells) == width]
         self.fewest = min(3, np.median([filled(cells) for cells in body] or 0) / 2)
         self.totals_are_rare = sum(map(is_total, body)) < 0.4 * len(body)  # or else the word names what is measured
@@ -133,7 +144,10 @@ class GridFile(TableFile):
         self.facts = {"header_row": self.header_row, "decimal": self.mark}
 
     @abstractmethod
-    def records(self) -> Iterator[Record]: ...
+    def spelt_rows(self) -> Iterator[SpeltRow]: ...
+
+    def records(self) -> Iterator[Record]:
+        return (Record(number, list(cells)) for number, (cells, _) in enumerate(self.spelt_rows(), 1))
 
     def mark_evidence(self, body: list[list[str]]) -> Iterable[str]:
         return (cell for cells in body for cell in cells)
@@ -162,8 +176,7 @@ class GridFile(TableFile):
         foreign = sum(is_number(cell) and not NUMBER[self.mark].fullmatch(cell) for cell in cells)
         return "another decimal mark" if foreign > len(cells) / 4 else ""
 
-    def is_data(self, record: Record) -> bool:
-        number, cells, _ = record
+    def is_data(self, number: int, cells: Sequence[str]) -> bool:
         if number <= self.header_row or cells == self.heading or not any(cells):
             return False
         if len(cells) != self.width and (len(cells) < self.width or filled(cells[self.width :])):
@@ -181,16 +194,17 @@ class GridFile(TableFile):
 
     def blocks(self) -> Iterator[Block]:
         self.left_alone.clear()
-        records = self.records()
+        rows, first = self.spelt_rows(), 1
         with reading(self.path):
-            while batch := list(islice(records, block_rows(self.width))):
-                data = list(filter(self.is_data, batch))
-                values = np.empty((len(data), self.width))
-                columns: Any = zip(*(record.cells for record in data), strict=False)
-                for place, cells in enumerate(islice(columns, self.width)):
-                    values[:, place] = parse_column(cells, self.mark)
+            while batch := list(islice(rows, block_rows(self.width))):
+                places = [at for at, (cells, _) in enumerate(batch) if self.is_data(first + at, cells)]
+                flat = list(chain.from_iterable(batch[at][0][: self.width] for at in places))
+                values = np.empty((len(places), self.width))
+                for place in range(self.width):
+                    values[:, place] = parse_column(flat[place :: self.width], self.mark)
                 numeric = np.isfinite(values).any(axis=1)
-                yield Block(np.array([record.number for record in data], np.int64)[numeric], values[numeric], batch)
+                yield Block(first + np.array(places, np.int64)[numeric], values[numeric], Batch(first, batch))
+                first += len(batch)
 
     @property
     def notes(self) -> list[str]:

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from unspeck.data.table import OTHER
 
-EMPTY = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "."}
+EMPTY = {"", "na", "n/a", "#n/a", "nan", "-nan", "+nan", "null", "none", "-", "?", "."}
+GAPS = {*EMPTY, *map(str.upper, EMPTY), "NaN", "None"}
 PLAIN = {mark: re.compile(rf"[-+0-9eE {mark}]*") for mark in ".,"}
 MINUS = "\N{MINUS SIGN}"
 SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
@@ -48,9 +49,11 @@ def parse(cell: str, mark: str) -> float:
 
 
 def parse_column(cells: Sequence[str], mark: str) -> NDArray[np.float64]:
-    if PLAIN[mark].fullmatch("".join(cells)):  # several times as fast
+    """The same as `parse` of each cell. `float` is ten times as fast, where only plain numbers and gaps can meet it."""
+    plain = ["nan" if cell in GAPS else cell for cell in cells]
+    if PLAIN[mark].fullmatch("".join(plain).replace("nan", "")):
         with suppress(ValueError):
-            return np.array([float(cell.replace(mark, ".") or "nan") for cell in cells])
+            return np.fromiter(map(float, plain if mark == "." else [cell.replace(mark, ".") for cell in plain]), float)
     values = {cell: parse(cell, mark) for cell in set(cells)}
     return np.array([values[cell] for cell in cells])
 

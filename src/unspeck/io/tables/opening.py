@@ -30,7 +30,7 @@ def is_table(path: Path) -> bool:
 def open_table(path: Path, **said: Any) -> TableFile:
     """Read a table's first rows. `said` is any part of a `Dialect`."""
     if os.path.isdir(path):
-        raise InputError(f"{path} is a folder. Tables are cleaned one at a time: give one of its files.")
+        raise InputError(f"{path} is a folder. Give its tables one at a time, or the folder to `unspeck clean`.")
     if (format := FORMATS.get(path.suffix.lower())) is None:
         raise InputError(f"{path} is not a CSV, TSV, xlsx or Parquet file. Unpack it, or save it as one of those.")
     if stray := [name for name, value in said.items() if value is not None and name not in CHOICES[format]]:

@@ -20,7 +20,7 @@ from openpyxl.utils import column_index_from_string, get_column_letter, range_bo
 from unspeck.data.columns import FEWEST_VALUES
 from unspeck.data.errors import InputError
 from unspeck.data.table import Block, Edits
-from unspeck.io.tables.grid import GridFile, Record
+from unspeck.io.tables.grid import GridFile, SpeltRow
 from unspeck.io.tables.notation import is_empty, spell
 from unspeck.io.tables.table_file import Dialect
 
@@ -84,14 +84,14 @@ class WorkbookFile(GridFile):
             return Stored(repr(cell).replace(".", self.mark))
         return "" if cell is None else str(cell)
 
-    def records(self) -> Iterator[Record]:
+    def spelt_rows(self) -> Iterator[SpeltRow]:
         arrays: list[Any] = []  # an array formula lies in its first cell, and the others hold bare results
         for number, cells in enumerate(self.rows(self.sheet), 1):
             arrays += [range_boundaries(cell.ref) for cell in cells if getattr(cell, "ref", None)]
             arrays = [bounds for bounds in arrays if number <= bounds[3]]
             for left, _, right, _ in arrays:
                 cells[left - 1 : right] = ["="] * len(cells[left - 1 : right])
-            yield Record(number, list(map(self.as_text, cells)) + [""] * (self.span - len(cells)) if cells else [])
+            yield (*map(self.as_text, cells), *[""] * (self.span - len(cells))) if cells else (), ""
 
     def mark_evidence(self, body: list[list[str]]) -> Iterable[str]:
         return (cell for cells in body for cell in cells if not isinstance(cell, Stored))
@@ -146,7 +146,7 @@ class WorkbookFile(GridFile):
         contents: dict[int, dict[int, str]] = {}
         for block, edits in edited:
             for number, changes in edits.by_row(block).items():
-                found = block.raw[number - block.raw[0].number].cells
+                found = block.raw.rows[number - block.raw.first][0]
                 contents[number] = {at + 1: self.content(value, decimals, found[at]) for at, value, decimals in changes}
         with ZipFile(self.path) as source, ZipFile(stream, "w") as target:
             sheet, changed = self.sheet_member(source), bool(contents)
