@@ -7,7 +7,7 @@ from tqdm import trange
 
 from unspeck.maths.warps import fit_warp, straight
 from unspeck.solvers.cells import KINDS, TAILS, CellModel, View, far_out, in_blocks, settle, weigh
-from unspeck.solvers.factors import first_clusters, improve
+from unspeck.solvers.factors import first_clusters, first_rank, improve, pruned
 
 MOST_CLUSTERS = 8
 ROWS_PER_CLUSTER_AND_COLUMN = 4
@@ -58,7 +58,8 @@ def fit_cells(Z: NDArray, steps: NDArray, rounds: int, rng: np.random.Generator,
     most = MOST_CLUSTERS if columns <= 48 else MOST_CLUSTERS // 2  # each costs more in a wide table
     many = min(most, rows // (ROWS_PER_CLUSTER_AND_COLUMN * max(columns, 10)))
     # Plain columns keep sums and other linear laws exact, and warped ones suit skew.
-    views = [View(warp, first_clusters(warp.apply(Z), present & ~hidden, 1, rng)) for _ in range(2)]
+    rank = first_rank(rows, columns)
+    views = [View(warp, first_clusters(warp.apply(Z), present & ~hidden, 1, rank, rng)) for _ in range(2)]
     trust, rates = np.full((2 * len(TAILS), columns), 0.5 / len(TAILS)), np.full((KINDS, columns), FIRST_RATE)
     for number in trange(rounds, desc="fitting", unit="round", leave=False, disable=None if verbose else True):
         seen = present & ~hidden
@@ -66,7 +67,8 @@ def fit_cells(Z: NDArray, steps: NDArray, rounds: int, rng: np.random.Generator,
             warp = fit_warp(np.where(seen, spread, np.nan), steps)
         # Clusters suit groups and curves. They join late, or one of them would form around the corruption.
         if many > 1 and number == rounds // 3:
-            views.append(View(warp, first_clusters(warp.apply(Z), seen, many, rng)))
+            rank = views[-1].clusters.loadings.shape[2]
+            views.append(View(warp, first_clusters(warp.apply(Z), seen, many, rank, rng)))
             trust = np.vstack([trust, np.full((len(TAILS), columns), 1 / len(TAILS))]) / 2
         for index, (_, clusters) in enumerate(views):
             own = warp if index else straight(columns)
@@ -74,7 +76,7 @@ def fit_cells(Z: NDArray, steps: NDArray, rounds: int, rng: np.random.Generator,
             U = own.apply(np.nan_to_num(Z))
             for _ in range(STEPS_PER_ROUND):
                 clusters = improve(U, seen, clusters, floor, rng)
-            views[index] = View(own, clusters)
+            views[index] = View(own, pruned(clusters, rows))
         model = recount(Z, seen, views, trust, rates)
         hidden, trust, rates = settle(Z, hidden, model, sweeps=3)[0], model.trust, model.rates
     return model

@@ -96,7 +96,8 @@ def log_odds(evidence: Evidence, model: CellModel) -> NDArray:
 
 def in_blocks(Z: NDArray, views: list[View]) -> list[slice]:
     """Small enough for the cache, but with enough rows to repay each block's work on the loadings."""
-    return chunks(len(Z), min(Z.shape[1] + views[0].clusters.loadings.shape[2] ** 2 // 8, BLOCK // 16), BLOCK)
+    rank = max(view.clusters.loadings.shape[2] for view in views)
+    return chunks(len(Z), min(Z.shape[1] + rank**2 // 8, BLOCK // 16), BLOCK)
 
 
 def odds_given(Z: NDArray, seen: NDArray, model: CellModel) -> NDArray:

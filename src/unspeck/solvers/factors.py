@@ -15,6 +15,7 @@ from sklearn.utils.extmath import randomized_svd
 ROW_FREEDOM = 5.0
 MOST_WEIGHT = 1.5  # of a row, over the median row's
 MOST_FACTORS = 32
+SPARE_FACTORS = 4
 ROWS_PER_FACTOR = 5
 LENT_ROWS_PER_COLUMN = 4
 FACTOR_VALUES = 2**22  # bounds columns x factors x factors, which `explain` holds
@@ -127,10 +128,20 @@ def factorise(deviations: NDArray, noise: NDArray, rank: int) -> tuple[NDArray, 
     return W, ((deviations**2).sum(axis=0) - (W**2).sum(axis=1)).clip(0)
 
 
-def first_clusters(U: NDArray, seen: NDArray, count: int, rng: np.random.Generator) -> Clusters:
+def first_rank(rows: int, columns: int) -> int:
+    return min(columns - 1, rows // ROWS_PER_FACTOR, MOST_FACTORS, int((FACTOR_VALUES / columns) ** 0.5))
+
+
+def pruned(clusters: Clusters, rows: int) -> Clusters:
+    """Without the factors that noise alone would give (Marchenko and Pastur's edge). Work grows as the rank cubed."""
+    strengths = (clusters.loadings**2 / clusters.noises[:, :, None]).sum(axis=1).max(axis=0)
+    edge = (1 + np.sqrt(clusters.means.shape[1] / rows)) ** 2 - 1
+    return clusters._replace(loadings=clusters.loadings[:, :, : np.sum(strengths > edge) + SPARE_FACTORS])
+
+
+def first_clusters(U: NDArray, seen: NDArray, count: int, rank: int, rng: np.random.Generator) -> Clusters:
     """Round clusters about rows drawn at random."""
     rows, columns = U.shape
-    rank = min(columns - 1, rows // ROWS_PER_FACTOR, MOST_FACTORS, int((FACTOR_VALUES / columns) ** 0.5))
     means = np.where(seen, U, 0)[rng.choice(rows, count, replace=False)].clip(-2, 2) * (count > 1)
     return Clusters(np.full(count, 1 / count), means, np.zeros((count, columns, rank)), np.ones((count, columns)))
 
