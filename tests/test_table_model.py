@@ -147,6 +147,7 @@ SOUND = {
     "rainfall": lambda F, rng: np.exp(F) * (rng.random(F.shape) < 0.3),
     "overdispersed": lambda F, rng: rng.negative_binomial(0.5, 1 / (1 + 6 * np.exp(F / 2))),
     "price list": lambda F, rng: rng.choice([5, 8, 10, 15, 20, 25, 30, 40, 50, 75] * 10 + [199, 499], F.shape),
+    "rooms": lambda F, rng: rng.choice([101, 102, 103, 104, 201, 202, 203, 204] * 10 + [910], F.shape),
     "groups": lambda F, rng: F + 6 * rng.integers(0, 3, (len(F), 1)),
 }
 
@@ -174,6 +175,16 @@ def test_a_slip_that_recurs_is_no_group(columns, spoil):
     X = 10 + related(500)
     X[:15, :columns] = spoil(X[:15, :columns])
     assert clean_table(X).mask[:15, :columns].all()
+
+
+def test_a_group_shelters_no_bad_cell_in_other_columns():
+    X = related(500, noise=0.1)
+    X[:12] = X[:12] / 10 + 2.5 * (np.arange(10) == 0)
+    dirty, hit = moved(X, 0.03)
+    hit[:12] = hit[:, 0] = False
+    result = clean_table(np.where(hit, dirty, X))
+    assert result.unusual[:12].all()
+    assert result.mask[hit].mean() > 0.95
 
 
 def test_a_slip_that_recurs_among_counts_is_no_listed_value():

@@ -10,6 +10,7 @@ FEWEST_VALUES = 20
 MOST_LEVELS = 8
 MOST_DECIMALS = 10
 MOST_LISTED = 32
+MOST_LISTED_RATIO = 30  # to the usual values. Beyond it lie slips of units.
 NINES = 10.0 ** np.arange(3, 10) - 1
 FARTHEST = 1e12  # in deviations, so that squares stay finite
 IDENTIFIER = re.compile(
@@ -70,19 +71,19 @@ def decimals_of(values: NDArray) -> int:
 
 
 def listed_values(column: NDArray) -> NDArray:
-    """The recurring values of a column that draws on a short list, such as one of prices, however far out they lie.
+    """The recurring values of a column that draws on a short list, such as one of prices or rooms.
 
     Counts and rounded readings are no list, since they take even steps. 999 and negative values stand for gaps.
     """
     values = column[np.isfinite(column)].clip(-1e300, 1e300)
     levels, counts = np.unique(values, return_counts=True)
-    listed = levels[counts >= 3]
-    if not 3 <= len(listed) <= MOST_LISTED or counts[counts >= 3].sum() < 0.9 * len(values):
+    listed = levels[counts > 1]
+    if len(listed) > MOST_LISTED or counts[counts > 2].sum() < 0.9 * len(values):
         return listed[:0]
     low, high = np.quantile(values, [0.05, 0.95], method="nearest")
     gaps = np.diff(listed[(listed >= low) & (listed <= high)])
-    is_list = len(gaps) > 1 and np.mean(gaps < 1.01 * gaps.min()) < 0.8
-    return listed[is_list & (listed >= 0) & ~np.isin(listed, NINES)]
+    is_list = len(gaps) > 1 and gaps.max() > 1.4 * gaps.min() and np.sum(gaps < 1.01 * gaps.min()) < MOST_LEVELS
+    return listed[is_list & (listed >= 0) & (listed / MOST_LISTED_RATIO <= high) & ~np.isin(listed, NINES)]
 
 
 def counts_rows(values: NDArray) -> bool:

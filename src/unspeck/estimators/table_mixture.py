@@ -176,7 +176,7 @@ class TableMixture(OneToOneFeatureMixin, TransformerMixin, Model):
         ]
         if views:
             self.cells_, self.range_ = CellModel(views, arrays["trust"], arrays["rates"]), arrays["range"]
-            self.groups_ = arrays.get("groups", np.empty((0, *self.range_.shape)))
+            self.groups_ = arrays.get("groups", np.empty((0, 3, len(self.units_.centre))))
         self.judge(np.zeros((1, np.sum(np.array(facts["passed_"]) == ""))))  # arrays that disagree fail here
         return self
 

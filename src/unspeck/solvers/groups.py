@@ -51,22 +51,28 @@ def kin_of(Z: NDArray, U: NDArray, sides: NDArray) -> NDArray:
 
 
 def find_groups(Z: NDArray, chance: NDArray, warp: Warp) -> NDArray:
-    """The centre and the spread of each group's `positions`, as (groups, 2, columns)."""
+    """Each group's centre and spread in `positions`, and the sides on which most of it is suspect.
+
+    The shape is (groups, 3, columns).
+    """
     U = np.nan_to_num(positions(Z, warp))
-    pairs = kin_of(Z, U, np.sign(U) * (chance > DOUBT))
+    sides = np.sign(U) * (chance > DOUBT)
+    pairs = kin_of(Z, U, sides)
     labels = connected_components(coo_array((np.ones(pairs.shape[1]), pairs), (len(U), len(U))), directed=False)[1]
     groups = []
     for label in np.unique(labels[pairs]):
         low, centre, high = column_quantiles(U[labels == label], [0.25, 0.5, 0.75])
-        groups.append([centre, np.maximum((high - low) / (2 * MEDIAN_OF_NORMAL), LEAST_SPREAD)])
-    return np.reshape(groups, (-1, 2, Z.shape[1]))
+        spread = np.maximum((high - low) / (2 * MEDIAN_OF_NORMAL), LEAST_SPREAD)
+        groups.append([centre, spread, np.sign(np.median(sides[labels == label], axis=0))])
+    return np.reshape(groups, (-1, 3, Z.shape[1]))
 
 
 def in_groups(Z: NDArray, suspects: NDArray, warp: Warp, groups: NDArray) -> NDArray:
-    """The rows whose sound cells, and at least one of whose suspects, lie within the reach of one group."""
+    """The rows that are suspect just as one group is, and whose sound cells lie within its reach too."""
     members, rows = np.zeros(len(Z), bool), suspects.any(axis=1)
     U, suspects = positions(Z[rows], warp), suspects[rows]
-    for centre, spread in groups:
+    for centre, spread, sides in groups:
         inside = ~(np.abs(U - centre) > REACH * spread)
-        members[rows] |= ((inside | suspects).mean(axis=1) >= LEAST_INSIDE) & (inside & suspects).any(axis=1)
+        alike = (inside & suspects & (U * sides > 0)).any(axis=1)
+        members[rows] |= alike & ((inside | suspects).mean(axis=1) >= LEAST_INSIDE)
     return members
