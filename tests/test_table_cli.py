@@ -133,5 +133,7 @@ def test_a_killed_run_leaves_no_result_and_can_be_repeated():
     command = "clean in -o out --report out"
     killed = subprocess.run([sys.executable, "-c", KILLED_IN_THE_SECOND_TABLE, *command.split()], check=False)
     assert (killed.returncode, shown("out")) == (-signal.SIGKILL, [])
+    assert list(Path("out").glob(".*.partial"))
     assert run(command).exit_code == 0
     assert len(shown("out")) == 9
+    assert not list(Path("out").rglob(".*"))

@@ -4,7 +4,7 @@ import csv
 import io
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -14,13 +14,14 @@ from tqdm import tqdm
 from unspeck.data.errors import InputError, OutputError
 from unspeck.data.table import Block, Edits
 from unspeck.estimators.model import Model
-from unspeck.io.atomic import new_path
 from unspeck.io.discovery import Collection
 from unspeck.io.tables.opening import open_table
 from unspeck.io.tables.table_file import Dialect
 from unspeck.workflow.destinations import check_targets
 from unspeck.workflow.features import FORMULA_STARTS
+from unspeck.workflow.journal import Journal
 from unspeck.workflow.pages import render_page
+from unspeck.workflow.stamps import digest
 from unspeck.workflow.table_findings import TableSummary, understood
 from unspeck.workflow.tables import Change, Judge, changes_in, table_model
 
@@ -112,11 +113,21 @@ def report_page(summary: TableSummary) -> bytes:
     )
 
 
-def write_results(summary: TableSummary, targets: Targets, overwrite: bool) -> ExitStack:
+@contextmanager
+def sole_writer(places: list[Targets]) -> Iterator[Journal]:
+    """Keep out a second run on these results, and clear away the hidden files of a killed one."""
+    first = places[0].output
+    with Journal(first.with_name(f".unspeck-{digest([first.name])[:12]}.lock"), "tables") as journal:
+        journal.begin(path for targets in places for path in targets if path)
+        yield journal
+
+
+def write_results(summary: TableSummary, targets: Targets, overwrite: bool, journal: Journal) -> ExitStack:
     """Write everything under hidden names. Leaving the returned context gives the files their own, the table last."""
 
     def opened(path: Path) -> BinaryIO:
-        return files.enter_context(names.enter_context(new_path(path, overwrite)).open("xb"))
+        hidden = names.enter_context(journal.new_path(path, overwrite, digest([path.name])[:12]))
+        return files.enter_context(hidden.open("xb"))
 
     def listing(path: Path, heading: tuple[str, ...]) -> Any:
         writer = csv.writer(files.enter_context(io.TextIOWrapper(opened(path), "utf-8", "replace", newline="")))
@@ -161,5 +172,5 @@ def clean_table_file(
     targets = place_results(source, Path(output), changes, unusual, report)
     check_table_targets([*targets], [source], overwrite)
     summary = survey(source, model, **options)
-    with write_results(summary, targets, overwrite):
+    with sole_writer([targets]) as journal, write_results(summary, targets, overwrite, journal):
         return summary

@@ -9,7 +9,7 @@ from typing import Any
 from unspeck.data.errors import InputError, OutputError
 from unspeck.estimators.model import Model
 from unspeck.workflow.destinations import real
-from unspeck.workflow.table_files import Targets, survey, write_results
+from unspeck.workflow.table_files import Targets, sole_writer, survey, write_results
 
 
 @dataclass
@@ -45,11 +45,11 @@ def place_tables(
 def clean_tables(places: dict[Path, Targets], model: Model | None, overwrite: bool, **options: Any) -> FolderSummary:
     """A table that cannot be read stops no other. Results get their names last, so a killed run can be repeated."""
     found = FolderSummary()
-    with ExitStack() as results:
+    with sole_writer(list(places.values())) as journal, ExitStack() as results:
         for source, targets in places.items():
             try:
                 summary = survey(source, model, **options)
-                results.enter_context(write_results(summary, targets, overwrite))
+                results.enter_context(write_results(summary, targets, overwrite, journal))
             except InputError as error:
                 found.failures[source] = str(error)
             else:
