@@ -67,7 +67,8 @@ def test_no_result_replaces_the_model():
 
 
 def shown(folder):
-    return sorted(path.relative_to(folder).as_posix() for path in Path(folder).rglob("[!.]*") if path.is_file())
+    names = (path.relative_to(folder).as_posix() for path in Path(folder).rglob("*") if path.is_file())
+    return sorted(name for name in names if "/." not in f"/{name}")
 
 
 @pytest.fixture
