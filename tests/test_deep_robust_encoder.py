@@ -16,6 +16,7 @@ from unspeck.learning.stack import Stack, cut_batch, encoder_loss
 from unspeck.maths.graphs import locality, neighbours, similarities
 from unspeck.solvers.dictionary import fit_dictionary
 from unspeck.solvers.loop import Stopping
+from unspeck.solvers.refilling import fit_subspace
 
 
 @pytest.mark.parametrize("labels", [[-1] * 12, [0, 1, 2] * 4, [0, 1, -1] * 4, [0] + [1] * 11], ids=str)
@@ -147,3 +148,34 @@ def test_the_literal_settings_are_the_papers(digits):
     assert model.settings_ == (5, 5, 5, 100, 0.01, 0, 0)
     assert model.stack_.sizes == [64, 32, 16, 8]
     assert 0 <= features.min() < features.max() <= 1
+
+
+def test_corrupt_values_within_the_fences_are_refilled_and_sound_ones_stay():
+    rng = np.random.default_rng(0)
+    clean = (rng.normal(size=(600, 4)) @ rng.normal(size=(4, 80)) + 0.1 * rng.normal(size=(600, 80))).astype("f")
+    struck = rng.random(clean.shape) < 0.1
+    X, bounds = np.where(struck, np.float32(3), clean), np.outer([-20, 20], np.ones(80)).astype("f")
+    errors = fit_subspace(X[:400], bounds).refill(X[400:], bounds) - clean[400:]
+    assert errors[struck[400:]].std() < 0.1 * (X - clean)[struck].std()
+    assert errors[~struck[400:]].std() < 0.05
+
+
+def test_corruption_moves_the_features_of_new_samples_far_less():
+    rng = np.random.default_rng(0)
+    clean = rng.uniform(-1, 1, (400, 4)) @ rng.normal(size=(4, 80))
+    X = np.where(rng.random(clean.shape) < 0.1, 2, clean)
+    models = (DeepRobustEncoder(n_components=4, n_steps=5, cutoff=cutoff).fit(X[:300]) for cutoff in (1, None))
+    refilled, raw = (np.linalg.norm(model.transform(X[300:]) - model.transform(clean[300:])) for model in models)
+    assert refilled < 0.4 * raw
+
+
+def test_sparse_counts_keep_their_rare_values():
+    rng, y = np.random.default_rng(0), np.arange(700) % 10
+    X = rng.poisson(20 * rng.dirichlet(np.full(300, 0.3), 10)[y])
+    assert accuracy(DeepRobustEncoder(n_steps=5).fit(X[:500]).transform(X), y) > 0.95
+
+
+def test_the_graph_weighs_more_with_more_known_classes(digits):
+    model, y = DeepRobustEncoder(supervised=True, max_iter=1, tol=0, n_steps=1), np.arange(200)
+    labels = y % 2, y % 20, y % 100, np.where(y < 100, y % 40, -1)
+    assert [model.fit(digits[0][:200], each).settings_.graph_weight for each in labels] == [0.5, 1, 2, 1]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -13,16 +13,19 @@ from torch import Tensor
 from unspeck.data.scaling import REACH, Scaling
 from unspeck.estimators.encoder import shortened
 from unspeck.estimators.inputs import check_flag, check_number, draw_seed
+from unspeck.estimators.model import Arrays, Facts
 from unspeck.estimators.stacked import StackedEncoder
-from unspeck.estimators.survey import Survey, extremes, survey_rows
+from unspeck.estimators.survey import SURVEY_VALUES, Survey, extremes, survey_rows
 from unspeck.learning.checkpoints import resume
 from unspeck.learning.patches import Shuffled
 from unspeck.learning.soap import ADAM
 from unspeck.learning.stack import Stack, cut_batch, encoder_loss, minimise
 from unspeck.learning.training import Schedule, train
-from unspeck.maths.graphs import locality, neighbours, similarities, whitened_directions
+from unspeck.maths.graphs import UNKNOWN, locality, neighbours, similarities, whitened_directions
+from unspeck.maths.robust import fences, spaced
 from unspeck.solvers.dictionary import fit_dictionary
 from unspeck.solvers.loop import Stopping, iterate
+from unspeck.solvers.refilling import Subspace, fit_subspace
 
 LARGEST_WHOLE_BATCH = 8192
 BATCH_SIZE = 256
@@ -30,6 +33,7 @@ BATCH_RATE = 0.002
 MAX_NEIGHBOURS = 256
 MOST_NOISE = 0.002  # of a row's variance. With few features, no principal component is noise.
 DICTIONARY_STOPPING = Stopping(max_iter=8, tol=0)
+SUBSPACE = [f"subspace.{name}" for name in Subspace._fields]
 
 
 class Settings(NamedTuple):
@@ -78,11 +82,13 @@ class DeepRobustEncoder(StackedEncoder):
         neighbours among raw samples, Z and S as in eqs. 4 and 6, and weights that are absolute.
     n_neighbors, locality_neighbors : k2 for S and k1 for Z. With 0 for k1, Z is the identity.
     bandwidth : sigma. "auto" is the median distance between neighbours.
-    graph_weight : alpha, for a graph in which a sample's edges add up to 1 on average.
+    graph_weight : alpha, for a graph in which a sample's edges add up to 1 on average. "auto" is 0.2 without
+        labels. With them it rises from 0.5 for 10 classes to 2 for 40.
     rank_weight : lam, as a multiple of the data's noise singular value. None keeps D = X.
     data_weight : the weight of a further term |X - D|_F^2. Without it, eq. 7 is least when everything is constant.
     weight_decay : the penalty on the first layer, as a multiple of the data's noise variance.
-    cutoff : inputs are cut off this many interquartile ranges from their median. None or `literal` turns that off.
+    cutoff : inputs are cut off this many interquartile ranges from their median, and values far from the
+        principal subspace are refilled from it. None or `literal` turns both off.
     max_iter, tol : the most rounds of alternation, which ends once a round moves Z D by less than `tol` of the data.
     n_steps : L-BFGS steps in a round. Above 8,192 samples, a round takes 20 times as many steps of Adam, on batches.
     n_components, depth, width, device, random_state : see `StackedEncoder`.
@@ -126,6 +132,27 @@ class DeepRobustEncoder(StackedEncoder):
         check_number("tol", self.tol, 0, 1)
         check_number("n_steps", self.n_steps, 1, 10**6, whole=True)
 
+    def get_state(self) -> tuple[Facts, Arrays]:
+        facts, arrays = super().get_state()
+        return facts, arrays | (dict(zip(SUBSPACE, self.subspace_, strict=True)) if self.subspace_ else {})
+
+    def set_state(self, facts: Facts, arrays: Arrays) -> Self:
+        super().set_state(facts, arrays)
+        self.subspace_: Subspace | None = None
+        if SUBSPACE[0] in arrays:
+            (mean, axes, spreads), size = (arrays[name] for name in SUBSPACE), len(self.medians_)
+            self.subspace_ = Subspace(mean.reshape(size), axes.reshape(size, axes.size // size), spreads.reshape(size))
+        return self
+
+    def _see(self, X: NDArray[np.float64]) -> None:
+        few = self._scaled(spaced(X, SURVEY_VALUES, 1024))
+        # Sparse data has no fences, and its rare values are all that it says.
+        refills = self.cutoff and not self.literal and np.isfinite(fences(few, 1, len(few))[0]).all()
+        self.subspace_ = fit_subspace(few, self.bounds_) if refills else None
+
+    def _rows(self, block: NDArray) -> NDArray[np.float32]:
+        return self.subspace_.refill(self._scaled(block), self.bounds_) if self.subspace_ else super()._rows(block)
+
     def _survey(self, few: NDArray) -> Survey:
         if not self.literal:
             return shortened(survey_rows(few, self.cutoff or np.inf, centred=True))
@@ -143,7 +170,12 @@ class DeepRobustEncoder(StackedEncoder):
 
     def _fit_rows(self, X: NDArray[np.float32], labels: NDArray[np.intp]) -> int:
         chosen = {name: getattr(self, name) for name in Settings._fields if getattr(self, name) != "auto"}
-        self.settings_ = settings = AUTO[bool(self.literal), bool(self.supervised)]._replace(**chosen)
+        auto = AUTO[bool(self.literal), bool(self.supervised)]
+        if self.supervised and not self.literal:
+            # The graph squeezes the features into a direction for each class, and few classes leave too few.
+            classes = len(self.classes_) * np.mean(labels != UNKNOWN)
+            auto = auto._replace(graph_weight=auto.graph_weight * float(np.clip(classes / 10, 1, 4)))
+        self.settings_ = settings = auto._replace(**chosen)
         seed = draw_seed(self.random_state)
         generator = torch.Generator().manual_seed(seed)
         deviations, V = self._start(X, generator, bool(self.literal))

@@ -19,6 +19,7 @@ from unspeck.estimators.inputs import as_sources
 from unspeck.estimators.matrices import read_matrix
 from unspeck.estimators.model import Arrays, Facts, SizedModel
 from unspeck.estimators.survey import SURVEY_VALUES, Survey, survey_rows
+from unspeck.maths.chunks import chunks
 from unspeck.maths.graphs import UNKNOWN
 from unspeck.maths.robust import column_quantiles, spaced
 
@@ -126,17 +127,22 @@ class RowLearner(Learner):
         self.scaling_, self.bounds_ = self._survey(few)
         self.medians_ = np.nan_to_num(self.scaling_.apply(column_quantiles(few, [0.5])[0]))
         self._see(X)
-        rows = self._rows(X)
+        rows = np.empty(X.shape, np.float32)
+        for run in chunks(len(X), X.shape[1], SURVEY_VALUES):
+            rows[run] = self._rows(X[run])
         del X, few
         return self._fit_rows(rows, labels[kept])
 
     def _see(self, X: NDArray[np.float64]) -> None:
-        """For a method that must remember its samples as they were given."""
+        """For a method that needs its samples as they were given."""
 
-    def _rows(self, block: NDArray) -> NDArray[np.float32]:
+    def _scaled(self, block: NDArray) -> NDArray[np.float32]:
         X = self.scaling_.apply(block.reshape(len(block), -1))
         np.copyto(X, self.medians_, where=np.isnan(X))
-        return X.clip(*self.bounds_, out=X)
+        return X
+
+    def _rows(self, block: NDArray) -> NDArray[np.float32]:
+        return self._scaled(block).clip(*self.bounds_)
 
 
 def shortened(survey: Survey) -> Survey:
