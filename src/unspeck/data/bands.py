@@ -21,6 +21,8 @@ def is_large(shape: Sequence[int]) -> bool:
 
 def row_runs(shape: Sequence[int], multiple: int = 1) -> Iterator[slice]:
     """Runs along the first axis that are not large, unless a `multiple` of rows is."""
+    if not is_large(shape):
+        return iter([slice(0, shape[0])])
     most = max(1, BAND_VALUES // (multiple * math.prod(shape[1:])))
     units = -(-shape[0] // multiple)
     step = multiple * -(-units // -(-units // most))  # as even as can be

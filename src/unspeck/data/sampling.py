@@ -121,8 +121,14 @@ class Frames:
             return None
         count = min(max(values // (sizes[commonest].prod() * self.sources[0].kind.channels), fewest), most, len(alike))
         chosen = alike[np.linspace(0, len(alike) - 1, count).round().astype(int)]
-        frames = [frame for frame in map(self.whole, chosen) if frame is not None]
-        return np.stack(frames) if len(frames) >= fewest else None
+        # Filled one by one, since stacking them would take twice the memory. A frame with gaps comes as floats.
+        frames, filled = np.empty(0), 0
+        for frame in (frame for frame in map(self.whole, chosen) if frame is not None):
+            if not filled:
+                frames = np.empty((count, *frame.shape), frame.dtype)
+            frames = frames.astype(np.result_type(frames, frame), copy=False)
+            frames[filled], filled = frame, filled + 1
+        return frames[:filled] if filled >= fewest else None
 
 
 class Crops(NamedTuple):

@@ -14,9 +14,13 @@ from unspeck.io.formats import is_store
 
 def refuse_existing(path: Path, overwrite: bool, store: bool = False) -> None:
     """The only folder that may be replaced is a zarr store, and only by another `store`."""
+    try:
+        path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return
     if path.is_dir() and not (store and is_store(path)):
         raise OutputError(f"{path} is a folder. Give the name of a file.")
-    if not overwrite and (path.exists() or path.is_symlink()):
+    if not overwrite:
         raise OutputError(f"{path} already exists. Choose another name, or allow it with --overwrite (overwrite=True).")
 
 

@@ -51,7 +51,7 @@ def open_file(path: Path, request: Request) -> ImageFile:
     with reading(path):
         if format is ZARR and not is_store(path):
             raise InputError(f"{path} is not a zarr folder. Give the folder that holds zarr.json, .zarray or .zgroup.")
-        if format is not ZARR and path.exists() and not path.is_file():
+        if format is not ZARR and not path.is_file() and path.exists():
             raise InputError(f"{path} is not a regular file. Save the picture to disk first.")
         return format.load(path)(path, request)
 
@@ -73,7 +73,7 @@ class Collection:
 
     def name_of(self, path: Path) -> Path:
         """A file's path below the folder that was given, or its bare name if it was given itself."""
-        return Path(os.path.basename(os.path.abspath(path))) if path == self.root else path.relative_to(self.root)
+        return Path(*(path.parts[len(self.root.parts) :] or [os.path.basename(os.path.abspath(path))]))
 
     def add(self, path: Path, request: Request) -> None:
         try:
@@ -113,8 +113,9 @@ def find_images(path: str | os.PathLike[str], axes: str | None = None) -> Collec
         stores = [name for name in visible(folders) if name not in links and is_store(Path(folder, name))]
         folders[:] = [name for name in visible(folders) if name not in stores]
         found.skipped += [Path(folder, name) for name in links]
+        here = Path(folder)
         for name in visible(names + stores):
-            found.add(Path(folder, name), request)
+            found.add(here / name, request)
     if not found.files:
         reasons = [f"{root} holds no readable {SUPPORTED} file. Give a folder that does.", *found.failures.values()]
         raise InputError("\n".join(reasons + [FOR_TABLES] * any(map(is_table, found.skipped))))

@@ -49,7 +49,7 @@ FORMATS = (
 
 def is_store(path: Path) -> bool:
     """Whether a folder is a zarr store, which counts as one file."""
-    return any(os.path.isfile(path / marker) for marker in ZARR_MARKERS)
+    return os.path.isdir(path) and any(os.path.isfile(path / marker) for marker in ZARR_MARKERS)
 
 
 def is_folder(path: Path) -> bool:
@@ -58,5 +58,6 @@ def is_folder(path: Path) -> bool:
 
 
 def format_of(path: Path) -> Format | None:
-    named = next((format for format in FORMATS if path.name.lower().endswith(format.endings)), None)
+    name = path.name.lower()
+    named = next((format for format in FORMATS if name.endswith(format.endings)), None)
     return named or (ZARR if is_store(path) else None)

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,12 @@ from unspeck.io.image_file import FileSource, Frames, ImageFile, reading
 from unspeck.io.palette import Palette
 from unspeck.io.pieces import Tape
 from unspeck.io.png_pixels import plain_png
+
+
+@lru_cache(maxsize=256)
+def layout_of(height: int, width: int, channels: int) -> Layout:
+    """Many small files share one, with all that it has worked out."""
+    return Layout((height, width, channels), "YXS") if channels > 1 else Layout((height, width), "YX")
 
 
 class PictureSource(FileSource):
@@ -40,7 +47,7 @@ class PictureFile(ImageFile):
     def describe(self, height: int, width: int, samples: int | Palette, dtype: str, alpha: bool = False) -> FileSource:
         palette = samples if isinstance(samples, Palette) else None
         channels = samples.channels if isinstance(samples, Palette) else samples
-        layout = Layout((height, width, channels), "YXS") if channels > 1 else Layout((height, width), "YX")
+        layout = layout_of(height, width, channels)
         self.sources = [PictureSource(self, layout, np.dtype(dtype), palette.alpha if palette else int(alpha))]
         self.sources[0].palette = palette
         return self.sources[0]

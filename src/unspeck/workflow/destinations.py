@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Container, Iterable
+from functools import cache
 from pathlib import Path
 
 from unspeck.data.errors import OutputError
@@ -60,9 +61,10 @@ def place_outputs(found: Collection, output: Path) -> dict[Path, Path]:
 
 def identity(path: Path) -> tuple[int, int] | None:
     """What links to one file have in common."""
-    if not os.path.exists(path):
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
         return None
-    status = path.stat()
     return status.st_dev, status.st_ino
 
 
@@ -72,12 +74,14 @@ def check_targets(targets: Iterable[Path], found: Collection, overwrite: bool, o
     paths = [*(file.path for file in found.files), *found.failures, *others]
     inputs, stores = set(map(identity, paths)) - {None}, {real(path) for path in paths if is_store(path)}
     taken: set[Path] = set()
+    real_folder = cache(real)
     for target in targets:
         with writing(target):
-            if identity(target) in inputs:
+            if (exists := os.path.lexists(target)) and identity(target) in inputs:
                 raise OutputError(f"{target} is one of the inputs, which are never changed. Choose another place.")
-            place, replaces_store = real(target), is_store(target)
-            if stores.intersection(place.parents) or (
+            place = real(target) if exists else real_folder(target.parent) / target.name
+            replaces_store = exists and is_store(target)
+            if (stores and stores.intersection(place.parents)) or (
                 replaces_store and any(place in real(path).parents for path in paths)
             ):
                 raise OutputError(f"{target} overlaps an input, which is never changed. Choose another place.")

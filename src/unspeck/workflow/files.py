@@ -113,7 +113,7 @@ def clean_collection(
         tasks = [task for task in tasks if task.file.path not in found.failures]
         tasks.sort(key=lambda task: sort_of(task.file.sources[0]))  # like kinds side by side can share a batch
         frames = sum(len(stack) for task in tasks for stack in task.file.sources)
-        stream = Stream(summary.models, summary.failures, protection, journal, workers)
+        stream = Stream(summary.models, summary.failures, protection, journal, workers, (masks, report) != (None, None))
         with tqdm(total=frames, desc="cleaning", unit="frame", disable=None if cleaner.verbose else True) as bar:
             writer = Writer(stream, None if report is None else Gallery(), overwrite, bar.update)
             summary.files = writer.write(tasks)
@@ -167,7 +167,7 @@ def choose_models(found: Collection, cleaner: Cleaner, summary: Summary, journal
                 named = source if source.shape == sources[0].shape else sources[0]
                 found.failures.setdefault(Path(source.name), str(error).replace(sources[0].name, named.name, 1))
             continue
-        if served := [source for source in sources if serves(model, source, found)]:
+        if served := served_by(model, sources, found):
             summary.models[kind] = model
             if fitted and (warning := model.warn_if_unfamiliar(served)):
                 summary.warnings.append(warning)
@@ -188,10 +188,13 @@ def fitted_on(sources: list[Source], found: Collection, cleaner: Cleaner, journa
     return cleaner
 
 
-def serves(model: Cleaner, source: Source, found: Collection) -> bool:
+def served_by(model: Cleaner, sources: list[Source], found: Collection) -> list[Source]:
+    """They are checked one by one only if some fail."""
     try:
-        model.check_sources([source])
+        model.check_sources(sources)
     except InputError as error:
-        found.note_failure(source, error)
-        return False
-    return True
+        if len(sources) > 1:
+            return [source for source in sources if served_by(model, [source], found)]
+        found.note_failure(sources[0], error)
+        return []
+    return sources

@@ -27,7 +27,8 @@ logger = logging.getLogger(__name__)
 SPANS = 2**32  # more than any file has
 REPORT = -1  # its number among the files
 SET_UP = """
-    PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = OFF; BEGIN EXCLUSIVE;
+    PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = OFF; PRAGMA page_size = 1024; PRAGMA journal_mode = WAL;
+    BEGIN EXCLUSIVE;
     CREATE TABLE IF NOT EXISTS facts (name PRIMARY KEY, facts) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS files (number INTEGER PRIMARY KEY, stamps, facts);
     CREATE TABLE IF NOT EXISTS patches (number INTEGER PRIMARY KEY, step_type, steps, value_type, new_values);

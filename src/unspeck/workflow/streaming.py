@@ -76,6 +76,7 @@ class Stream:
     protection: Protection | None
     journal: Journal
     workers: Workers
+    replays: bool  # whether patches are wanted again, for masks or a report
 
     def cleaner_of(self, source: FileSource) -> Cleaner | None:
         return None if source.bilevel else self.models[source.kind]
@@ -160,9 +161,10 @@ class Stream:
             if self.protection:
                 patch = patch.without(self.protection.covers(place.first, *patch.indices(span)[:3]))
             patch = span.source.settle(patch, block)
-            # A file's last patch goes to disk with the record that it is finished.
+            # A file's last patch would go to disk only with the record that it is finished.
             last = span.source is place.task.file.sources[-1] and span.stop == len(span.source) and not span.band
-            self.journal.keep_patch(*numbers, patch, commit=not last)
+            if self.replays or not last:
+                self.journal.keep_patch(*numbers, patch, commit=not last)
             yield Piece(place, block, patch)
 
     def replay(self, place: Place) -> Piece:

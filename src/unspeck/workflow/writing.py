@@ -69,7 +69,8 @@ class Writer:
                 write(partials[-1], content())
             best = rates.most_common(EXAMPLES)
             self.journal.finish(task.number, partials, {"counts": counts.tolist(), "best": best})
-        self._offer(task, best)
+        if self.stream.replays or places[1:] or places[0].span.band:
+            self._offer(task, best)
         return counts.tolist()
 
     def _count(self, piece: Piece) -> tuple[int, int, int, int]:
