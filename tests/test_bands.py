@@ -25,8 +25,9 @@ TALL = salt_and_pepper(data.camera()[:421, 200:280], 0.03, random_state=0)
 
 def lower_limit(monkeypatch, values=9000):
     monkeypatch.setattr(bands, "BAND_VALUES", values)
+    monkeypatch.setattr(bands, "THINNEST", 96)
     monkeypatch.setattr(pieces, "MAPPED_BYTES", values)
-    monkeypatch.setattr(stored, "LARGEST_CHUNK_ROW", 4 * values)
+    monkeypatch.setattr(stored, "SLAB_BYTES", 10 * values)
     monkeypatch.setattr(tiff_segments, "STRIP_BYTES", values // 3)
 
 
@@ -75,11 +76,17 @@ FILES = {
     "a.npz": (GREY, "u2", np.savez_compressed),
     "plain.h5": (STACK, "u2", hdf5()),
     "chunks.h5": (STACK, "u2", hdf5(chunks=(2, 60, 20), compression="gzip")),
+    "rows.h5": (STACK, "u2", hdf5(chunks=(1, 60, 20), compression="gzip")),
     "one chunk.h5": (GREY, "f4", hdf5(chunks=GREY)),
     "a.zarr": (COLOUR, "u2", lambda path, values: zarr.create_array(path, data=values, chunks=(50, 30, 1))),
     "a.fits": (STACK, "u2", lambda path, values: fits.writeto(path, values, checksum=True)),
     "a.fits.gz": (GREY, "f4", fits.writeto),
-    "a.fz": (GREY, "i2", lambda path, values: fits.CompImageHDU(values, tile_shape=(10, 50)).writeto(path)),
+    "a.fz": (
+        GREY,
+        "i2",
+        lambda path, values: fits.CompImageHDU(values, tile_shape=(10, values.shape[1])).writeto(path),
+    ),
+    "cube.fz": (STACK, "f4", lambda path, values: fits.CompImageHDU(values, tile_shape=(1, 16, 16)).writeto(path)),
     "deep.png": (COLOUR, "u2", png),
     "alpha.png": ((421, 50, 2), "u1", png),
     "palette.png": (
@@ -114,6 +121,9 @@ def test_a_file_in_bands_equals_the_file_in_one(name, tmp_path, monkeypatch):
     monkeypatch.undo()
     for part, expected in zip(("out", "masks"), whole[1:], strict=True):
         np.testing.assert_array_equal(values_of(next((tmp_path / "cut" / part).iterdir()), axes), expected, strict=True)
+    if name.endswith((".fits", ".fz")):
+        with fits.open(cut[0].files[0].output, disable_image_compression=True) as units:
+            assert units[-1].verify_checksum() == units[-1].verify_datasum() == 1
     if name.endswith(".tif"):
         with tifffile.TiffFile(whole[0].files[0].output) as old, tifffile.TiffFile(cut[0].files[0].output) as new:
             np.testing.assert_array_equal(new.asarray(), old.asarray())
@@ -121,7 +131,7 @@ def test_a_file_in_bands_equals_the_file_in_one(name, tmp_path, monkeypatch):
             assert [getattr(new.pages[0], fact) for fact in facts] == [getattr(old.pages[0], fact) for fact in facts]
 
 
-@pytest.mark.parametrize("name", ["raw.tif", "wide strips.tif", "a.npz", "plain.h5", "a.fits", "deep.png"])
+@pytest.mark.parametrize("name", ["raw.tif", "wide strips.tif", "a.npz", "plain.h5", "a.fits", "a.fz", "deep.png"])
 def test_a_large_frame_is_never_held_whole(name, tmp_path, monkeypatch):
     frame = noise((10_000, 400))
     FILES[name][2](path := tmp_path / name, frame)

@@ -42,10 +42,11 @@ def assert_lazy_and_equal(lazy, eager):
 
 
 @pytest.mark.parametrize("chunks", [-1, (1, -1, -1), (4, 37, 50)])
-@pytest.mark.parametrize("limit", [2**24, 6000], ids=["whole", "in bands"])
+@pytest.mark.parametrize("limit", [2**23, 12_000], ids=["whole", "in bands"])
 def test_any_chunks_give_the_numpy_result(film, chunks, limit, monkeypatch):
-    frames, model = film[0].reshape(-1, 288, 120) if limit == 6000 else film[0], film[1]
-    monkeypatch.setattr(bands, "BAND_VALUES", limit * 2)
+    frames, model = film[0].reshape(-1, 288, 120) if limit < 2**23 else film[0], film[1]
+    monkeypatch.setattr(bands, "BAND_VALUES", limit)
+    monkeypatch.setattr(bands, "THINNEST", 96)
     lazy = unspeck.clean_images(da.from_array(frames, chunks), model=model)
     assert_lazy_and_equal(lazy, unspeck.clean_images(frames, model=model))
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-BAND_VALUES = 2**24
+BAND_VALUES = 2**23
+THINNEST = 192  # rows, below which a band would be mostly halo
 HALO = 48
 RIM = 16
 GRID = 16  # bands start on multiples of this, which keeps mosaics and the networks' lattices in step
@@ -59,6 +60,5 @@ class Band(NamedTuple):
 
 
 def bands_of(height: int, width: int, channels: int) -> list[Band]:
-    # Thinner bands would be mostly halo.
-    runs = row_runs((height, min(width * channels, BAND_VALUES // (2 * HALO))), GRID)
+    runs = row_runs((height, min(width * channels, BAND_VALUES // THINNEST)), GRID)
     return [Band(height, width, run.start, run.stop) for run in runs]

@@ -20,9 +20,10 @@ from numpy.typing import NDArray
 from unspeck.data.axes import Layout, plain_axes
 from unspeck.data.scaling import cast
 from unspeck.io.fits_cards import BLOCK, add_words, history, with_history, with_sums
+from unspeck.io.fits_tiles import write_tiles
 from unspeck.io.image_file import Frames, ImageFile, Request, reading
 from unspeck.io.parts import Part, choose_parts
-from unspeck.io.pieces import Mapped
+from unspeck.io.pieces import Mapped, Tape
 from unspeck.io.stored import StoredSource, in_stored_order, unpacked
 
 DTYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
@@ -76,11 +77,12 @@ class FitsSource(StoredSource):
     def __init__(self, file: "FitsFile", number: int, unit: Any, part: Part, axes: str | None) -> None:
         self.file, self.number, self.part, self.units = file, number, part.name, Units(unit.header)
         self.compressed, self.place = isinstance(unit, fits.CompImageHDU), file.places[number]
-        self.summed = any(key in unit.header for key in SUMS)
+        self.summed = self.compressed or any(key in unit.header for key in SUMS)
         layout = Layout.checked(str(file.path), part.shape, axes or plain_axes(part.shape, False))
         super().__init__(file.path, layout, self.units.dtype, self._opened)
         if self.compressed:
-            self.chunk_rows = int(unit.tile_shape[layout.row_axis])
+            self.tile = tuple(map(int, unit.tile_shape))
+            self.chunk_rows = self.tile[layout.row_axis]
         if self.units.dtype.kind == "i":  # int64, which floats cannot stand in for
             self.set_blank(self.units.blank)
         self.lossy = self.compressed and (
@@ -102,21 +104,18 @@ class FitsSource(StoredSource):
 
     def write(self, stream: IO[bytes], frames: Frames, folder: Path) -> None:
         pieces = map(self.units.storable, in_stored_order(self.layout, frames, folder))
-        if not self.compressed:
-            start, header = stream.tell(), with_history(b"".join(self.file.copy(*self.place[:2])))
-            stream.write(header)
+        start = stream.tell()
+        if self.compressed:
+            header = write_tiles(stream, Tape(pieces), self.layout.shape, self.tile, self._compressed, folder)
+        else:
+            stream.write(header := with_history(b"".join(self.file.copy(*self.place[:2]))))
             self.write_values(stream, pieces)
-            if self.summed:
-                stream.seek(start + len(header))
-                data_sum = reduce(add_words, iter(partial(stream.read, 2**20), b""), 0)
-                stream.seek(start)
-                stream.write(with_sums(header, data_sum))
-                stream.seek(0, io.SEEK_END)
-            return
-        with tempfile.TemporaryFile(dir=folder) as spool:
-            self.write_values(spool, pieces)
-            spool.flush()
-            stream.write(self._compressed(np.memmap(spool, self.units.stored, "c", shape=self.layout.shape)))
+        if self.summed:
+            stream.seek(start + len(header))
+            data_sum = reduce(add_words, iter(partial(stream.read, 2**20), b""), 0)
+            stream.seek(start)
+            stream.write(with_sums(header, data_sum))
+            stream.seek(0, io.SEEK_END)
 
     def _compressed(self, values: NDArray) -> bytes:
         """Floats are not quantised again, which would alter every one of them."""
@@ -124,7 +123,7 @@ class FitsSource(StoredSource):
             old = units[self.number]
             method = old.compression_type if values.dtype.kind != "f" and old.compression_type in EXACT else "GZIP_2"
             new = fits.CompImageHDU(
-                values, old.header.copy(), compression_type=method, tile_shape=old.tile_shape, quantize_level=0
+                values.copy(), old.header.copy(), compression_type=method, tile_shape=old.tile_shape, quantize_level=0
             )
             for key in SUMS:  # these sum the old values
                 new.header.remove(key, ignore_missing=True)

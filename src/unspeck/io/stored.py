@@ -21,7 +21,7 @@ from unspeck.data.source import BLOCK_VALUES, SLAB_BYTES
 from unspeck.io.image_file import FileSource
 from unspeck.io.pieces import Frames, Mapped, Tape, up_to
 
-LARGEST_CHUNK_ROW = 2**28  # bytes. Beyond it, each band would decode much of its frame again
+TALLEST_CHUNK = 128  # rows. Bands would decode taller ones again and again, so their frame is decoded once
 
 Opener = Callable[[], AbstractContextManager[Any]]
 
@@ -32,8 +32,7 @@ class SlabSource(FileSource):
     depth = 1
 
     def set_depth(self, frames: int) -> None:
-        most = 1 if is_large(self.shape[1:]) else SLAB_BYTES // (math.prod(self.shape[1:]) * self.dtype.itemsize)
-        self.depth = max(1, min(frames, most))
+        self.depth = max(1, min(frames, SLAB_BYTES // (math.prod(self.shape[1:]) * self.dtype.itemsize)))
 
     @abstractmethod
     def decode(self, frames: slice) -> NDArray: ...
@@ -44,6 +43,11 @@ class SlabSource(FileSource):
             return self.decode(slice(start, stop))
         firsts = range(start - start % self.depth, stop, self.depth)
         return np.concatenate([slab(self, first)[max(start - first, 0) : stop - first] for first in firsts])
+
+    def some_rows(self, frame: int, rows: slice) -> NDArray:
+        if self.depth == 1:
+            return super().some_rows(frame, rows)
+        return slab(self, frame - frame % self.depth)[None, frame % self.depth, rows]
 
 
 @lru_cache(maxsize=2)
@@ -66,23 +70,21 @@ class StoredSource(SlabSource):
                 np.concatenate(parts, dtype=self.dtype) if parts[1:] else parts[0].astype(self.dtype, "C", copy=False)
             )
 
-    @property
-    def has_tall_chunks(self) -> bool:
-        return self.chunk_rows * math.prod(self.shape[2:]) * self.dtype.itemsize > LARGEST_CHUNK_ROW
-
     def frame_in_pieces(self, frame: int) -> Frames:
         return (self.decode(slice(frame, frame + 1), rows) for rows in row_runs(self.shape[1:], self.chunk_rows))
 
     def some_rows(self, frame: int, rows: slice) -> NDArray:
-        return super().some_rows(frame, rows) if self.has_tall_chunks else self.decode(slice(frame, frame + 1), rows)
+        direct = self.depth == 1 and self.chunk_rows <= TALLEST_CHUNK
+        return self.decode(slice(frame, frame + 1), rows) if direct else super().some_rows(frame, rows)
 
     def fill(self, array: Any, frames: Frames) -> None:
         """Assign the next frames to an array of the stored shape, in whole chunks where they are small enough."""
         slabs = 1 if is_large(self.shape[1:]) else max(1, BLOCK_VALUES // (self.depth * math.prod(self.shape[1:])))
         step = slabs * self.depth
-        tape, chunk_rows = Tape(frames), (array.chunks or [1] * array.ndim)[self.layout.row_axis]
+        chunks = getattr(array, "shards", None) or array.chunks or [1] * array.ndim
+        tape, chunk_rows = Tape(frames), chunks[self.layout.row_axis]
         for first in range(0, len(self), step):
-            for rows in row_runs(self.shape[1:], max(chunk_rows, self.chunk_rows)):
+            for rows in row_runs(self.shape[1:], self.shape[1] if self.depth > 1 else chunk_rows):
                 for index, count in self.layout.runs(slice(first, first + step), rows):
                     array[index] = self.layout.from_frames(tape.take((count, rows.stop - rows.start, *self.shape[2:])))
 

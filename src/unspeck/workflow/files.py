@@ -4,6 +4,7 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from importlib.metadata import version
 from itertools import chain
@@ -18,6 +19,7 @@ from unspeck.estimators.cleaner import Cleaner
 from unspeck.estimators.model import Model
 from unspeck.io.discovery import Collection, find_images, split_parts
 from unspeck.io.formats import is_store
+from unspeck.io.image_file import spooled
 from unspeck.io.masks import read_defects
 from unspeck.workflow.arrays import chosen_cleaner, configured
 from unspeck.workflow.destinations import check_targets, identity, place_masks, place_outputs, real
@@ -100,7 +102,8 @@ def clean_collection(
     settings = os.fspath(source), axes, protection and vars(protection), by_number[REPORT], *settings_of(cleaner)
     inputs = ((str(task.file.path), stamp(task.file.path, given=True), *map(str, task.targets)) for task in tasks)
     journal = Journal(journal_folder(source, Path(output), targets[0]), digest(chain(settings, inputs)))
-    with workers_at(scheduler) as workers, journal:
+    with workers_at(scheduler) as workers, journal, ExitStack() as at_last:
+        at_last.callback(spooled.cache_clear)
         journal.review(by_number)
         spared = replace(found, skipped=found.skipped + [split_parts(mask)[0] for mask in given])
         check_targets(targets, spared, overwrite, journal.written)
