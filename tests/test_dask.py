@@ -20,6 +20,8 @@ from unspeck.cli.main import unspeck as command
 from unspeck.data import bands, repair, source
 from unspeck.workflow import workers
 
+LOOPBACK = {"n_workers": 0, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
+
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
@@ -99,7 +101,9 @@ def test_a_fit_reads_only_its_sample_and_a_result_only_its_chunks():
     assert read == [700]
 
 
-def test_a_lazy_fit_equals_the_numpy_fit(film):
+@pytest.mark.parametrize("limit", [2**23, 6000], ids=["whole", "large"])
+def test_a_lazy_fit_equals_the_numpy_fit(film, limit, monkeypatch):
+    monkeypatch.setattr(bands, "BAND_VALUES", limit)
     options = {"max_iter": 5, "width": 8, "depth": 0}
     lazy = unspeck.clean_images(da.from_array(film[0], (4, 50, 50)), **options)
     assert_lazy_and_equal(lazy, unspeck.clean_images(film[0], **options))
@@ -116,9 +120,8 @@ def test_dask_arrays_that_cannot_be_used_are_explained():
 @pytest.fixture(scope="module")
 def cluster():
     """A scheduler on loopback, and its two worker processes by name."""
-    options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
     with ExitStack() as stack:
-        local = stack.enter_context(distributed.LocalCluster(n_workers=0, **options))
+        local = stack.enter_context(distributed.LocalCluster(**LOOPBACK))
         client, processes = stack.enter_context(distributed.Client(local, set_as_default=False)), {}
         for name in ("first", "second"):
             flags = f"--no-nanny --no-dashboard --host 127.0.0.1 --nthreads 1 --name {name}".split()
@@ -156,6 +159,18 @@ def test_a_cluster_gives_the_same_result_even_if_a_worker_is_killed(film, folder
     monkeypatch.setattr(workers.Cluster, "result", result_after_a_kill)
     assert run("there", "--scheduler", client.scheduler.address) == run("here")
     assert len(client.nthreads()) == 1
+
+
+def test_a_run_that_loses_its_scheduler_says_so_and_can_go_on_alone(folder, tmp_path, monkeypatch, caplog):
+    def result_after_the_end(self, future, result=workers.Cluster.result):
+        local.close()
+        return result(self, future)
+
+    monkeypatch.setattr(workers.Cluster, "result", result_after_the_end)
+    with distributed.LocalCluster(**LOOPBACK) as local, pytest.raises(unspeck.UnspeckError, match="cluster failed"):
+        unspeck.clean_files(folder, tmp_path / "out", Capper(), scheduler=local.scheduler_address)
+    assert "has no workers yet" in caplog.text
+    assert len(unspeck.clean_files(folder, tmp_path / "out", Capper()).files) == 3
 
 
 def test_a_scheduler_that_cannot_be_used_is_explained_before_any_work(folder, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """The verbs. Results go to standard output, progress and errors to standard error."""
 
 import json
+import logging
 import sys
 from pathlib import Path
 from typing import Any
@@ -69,6 +70,8 @@ def clean(
     from unspeck.workflow.destinations import identity
     from unspeck.workflow.files import clean_collection
 
+    # On losing its scheduler, Dask logs a traceback of what is then reported in plain words.
+    logging.getLogger("distributed.client").disabled = True
     threshold = None if sensitivity is None else round(1 - sensitivity, 9)
     model = options.chosen_model(model_path, threshold=threshold, **given)
     if model_path and report and identity(report) == identity(model_path):

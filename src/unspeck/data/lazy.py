@@ -36,7 +36,7 @@ class LazySource(ArraySource):
         super().__init__(array, *arguments)
         view: Any = self.as_frames(array)
         self.frames = view.reshape(self.shape, merge_chunks=False)
-        self.chunk_rows, depth = max(self.frames.chunks[1]), max(self.frames.chunks[0])
+        self.rows_at_once, depth = max(self.frames.chunks[1]), max(self.frames.chunks[0])
         self.depth = max(1, min(depth, SLAB_BYTES // (math.prod(self.shape[1:]) * self.dtype.itemsize)))
 
     def read(self, frames: slice, rows: slice = EVERY_ROW) -> NDArray:

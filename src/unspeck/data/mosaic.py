@@ -30,7 +30,7 @@ class MosaicSource(Source):
         self.source = source
         count, height, width, _ = source.shape
         super().__init__(source.name, (count, -(-height // 2), -(-width // 2), 4), source.dtype)
-        self.chunk_rows = -(-source.chunk_rows // 2)
+        self.rows_at_once = -(-source.rows_at_once // 2)
 
     def read(self, frames: slice, rows: slice = EVERY_ROW) -> NDArray:
         if rows == EVERY_ROW:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from unspeck.data.bands import is_large
 from unspeck.data.errors import InputError
 from unspeck.data.scaling import Scaling
 from unspeck.data.source import Source
@@ -63,8 +62,7 @@ class LargeFrame:
         (rows, columns), (height, width) = region, self.source.shape[1:3]
         if not self.top <= rows.start < rows.stop <= self.top + len(self.held):
             # Regions come from the top down, so the rest of the last chunk is worth keeping.
-            chunk = 1 if is_large((self.source.chunk_rows, *self.source.shape[2:])) else self.source.chunk_rows
-            self.top, stop = rows.start, min(rows.stop + -rows.stop % chunk, height)
+            self.top, stop = rows.start, min(rows.stop + -rows.stop % self.source.rows_at_once, height)
             block = read_or_report(self.source, self.frames, self.on_error, slice(self.top, stop))
             lost = np.broadcast_to(np.nan, (stop - self.top, width, self.source.kind.channels))
             self.held = lost if block is None else block[0]

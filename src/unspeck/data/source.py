@@ -38,7 +38,7 @@ def kind_of(channels: int, dtype: np.dtype) -> Kind:
 class Source(ABC):
     """A stack of like frames, `shape` (frames, height, width, channels), whose last `alpha` channels are left alone."""
 
-    chunk_rows = 1  # how many rows of a frame are decoded together
+    rows_at_once = 1  # how many rows of a frame cost no more to read than one of them
 
     def __init__(self, name: str, shape: tuple[int, ...], dtype: np.dtype, alpha: int = 0) -> None:
         self.name, self.shape, self.dtype, self.alpha = name, shape, dtype, alpha

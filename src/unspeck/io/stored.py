@@ -58,6 +58,8 @@ def slab(source: SlabSource, first: int) -> NDArray:
 class StoredSource(SlabSource):
     """`opener` gives something to slice. Each read calls it anew, so that no descriptor or mapped page is held."""
 
+    chunk_rows = 1  # how many rows of a frame are decoded together
+
     def __init__(self, path: Path, layout: Layout, dtype: np.dtype, opener: Opener, alpha: int = 0) -> None:
         super().__init__(path, layout, dtype, alpha)
         self.opener = opener

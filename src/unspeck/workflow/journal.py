@@ -58,7 +58,8 @@ class Journal:
         with suppress(sqlite3.Error):
             self.database.rollback()
             tables = ("files", "patches", "facts WHERE name != 'run'")
-            keep = keep and any(self.database.execute(f"SELECT 1 FROM {table}").fetchone() for table in tables)
+            filled = any(self.database.execute(f"SELECT 1 FROM {table}").fetchone() for table in tables)
+            keep = keep and (filled or not self.begun)
         self.database.close()
         if not keep:
             shutil.rmtree(self.folder, ignore_errors=True)
