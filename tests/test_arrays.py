@@ -24,6 +24,7 @@ def test_the_public_names():
         *("UnspeckError", "InputError", "OutputError", "corruption", "io", "metrics", "checkpoint"),
         *("RobustAutoencoder", "RobustPCA", "DeepRobustEncoder", "ContrastiveEncoder", "baselines"),
         *("clean_table", "clean_table_file", "TableMixture", "TableResult"),
+        "export_onnx",
     }
     assert set(unspeck.baselines.__all__) == {"RDA", "RAECHA", "NRPCA", "LRR", "LatLRR", "DAE", "DLRD", "LRCS", "SRRS"}
     assert all(getattr(unspeck, name) for name in unspeck.__all__)

@@ -12,6 +12,7 @@ from .estimators.robust_autoencoder import RobustAutoencoder as RobustAutoencode
 from .estimators.robust_pca import RobustPCA as RobustPCA
 from .estimators.table_mixture import TableMixture as TableMixture
 from .models.checkpoints import checkpoint as checkpoint
+from .models.export import export_onnx as export_onnx
 from .models.storage import load as load
 from .models.storage import save as save
 from .workflow.arrays import Result as Result

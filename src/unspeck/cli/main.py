@@ -8,6 +8,7 @@ import click
 
 from unspeck.cli import verbs
 from unspeck.cli.detector import check, defects
+from unspeck.cli.export import export
 from unspeck.cli.learn import encode, fit
 from unspeck.cli.reproduce import reproduce
 from unspeck.cli.training import refuse_torchrun
@@ -28,7 +29,7 @@ class Unspeck(click.Group):
 
 @click.group(
     cls=Unspeck,
-    commands=[verbs.clean, fit, encode, defects, check, verbs.inspect, verbs.demo, reproduce],
+    commands=[verbs.clean, fit, encode, export, defects, check, verbs.inspect, verbs.demo, reproduce],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="unspeck")

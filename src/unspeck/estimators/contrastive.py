@@ -126,7 +126,7 @@ class ContrastiveEncoder(TrainedModel, Encoder):
         """Cleaned frames as (n, channels, height, width), in the cleaner's units and of the working size."""
         scaling = self.cleaner_.scaling_
         scaled = np.nan_to_num(scaling.apply(frames)) * (scaling.unit / scaling.unit.max()).astype(np.float32)
-        pictures = torch.from_numpy(scaled).permute(0, 3, 1, 2)
+        pictures = torch.as_tensor(scaled).permute(0, 3, 1, 2)
         return functional.adaptive_avg_pool2d(pictures, self.working_size_)
 
     def _above_black(self, pictures: Tensor) -> Tensor:

@@ -137,7 +137,7 @@ class RowLearner(Learner):
         """For a method that needs its samples as they were given."""
 
     def _scaled(self, block: NDArray) -> NDArray[np.float32]:
-        X = self.scaling_.apply(block.reshape(len(block), -1))
+        X = self.scaling_.apply(block.reshape(-1, len(self.medians_)))
         np.copyto(X, self.medians_, where=np.isnan(X))
         return X
 

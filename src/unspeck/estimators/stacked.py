@@ -50,7 +50,7 @@ class StackedEncoder(NetworkModel, Encoder, RowLearner):
 
     def features(self, block: NDArray) -> NDArray:
         with self._on_device(self.stack_) as device, torch.inference_mode():
-            return self.stack_.encode(torch.from_numpy(self._rows(block)).to(device)).cpu().numpy()
+            return self.stack_.encode(torch.as_tensor(self._rows(block)).to(device)).cpu().numpy()
 
     @property
     def n_components_(self) -> int:

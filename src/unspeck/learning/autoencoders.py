@@ -30,7 +30,7 @@ class Layer(nn.Module):
             return functional.linear(x, self.weight, self.bias)
         kernel = self.weight.view(len(self.weight), self.size, self.size, -1).permute(0, 3, 1, 2)
         # A stride over a single column changes no output, but in bfloat16 PyTorch 2.13 then gives wrong gradients.
-        strides = [min(self.stride, length) for length in x.shape[2:]]
+        strides = [min(self.stride, length) for length in x.shape[2:]] if torch.is_grad_enabled() else self.stride
         return functional.conv2d(x, kernel, self.bias, strides, (self.size - 1) // 2)
 
 

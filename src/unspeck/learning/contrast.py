@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from unspeck.learning.autoencoders import Layer
 from unspeck.learning.devices import generator_on, has_bfloat16
+from unspeck.learning.flow import spans
 from unspeck.learning.patches import Shuffled
 from unspeck.learning.ranks import BatchNorm, shared_out
 from unspeck.maths.graphs import UNKNOWN, neighbours, unit_rows
@@ -44,8 +45,10 @@ class Embedder(nn.Module):
     def embed(self, pictures: Tensor, flip: bool) -> NDArray[np.float32]:
         """With `flip`, a picture and its mirror image get the very same features."""
         self.eval()
-        runs = [self(run) + (self(run.flip(3)) if flip else 0) for run in pictures.split(128)]
-        return functional.normalize(torch.cat(runs)).cpu().numpy()
+        features = pictures.new_empty(pictures.shape[0], self.design["size"])
+        for run in spans(pictures.shape[0], 128):
+            features[run] = self(pictures[run]) + (self(pictures[run].flip(3)) if flip else 0)
+        return functional.normalize(features).cpu().numpy()
 
 
 class Augmentation(NamedTuple):

@@ -112,15 +112,19 @@ class ResidualLaw:
         scores = np.empty(given.shape, np.float32)
 
         def fill(frames: slice) -> None:
-            if self.contrasts.size:
-                scales = np.interp(contrast(estimate[frames]), self.contrasts, self.scales)
-            else:
-                scales = self.scales.reshape(given.shape[1:])
-            chances = posterior(evidence(np.abs(given[frames] - estimate[frames]), scales, self.reach), self.rate)
-            scores[frames] = np.where(np.isfinite(given[frames]), chances, missing)
+            scores[frames] = self.chances(given[frames], estimate[frames], missing)
 
         in_parallel(fill, chunks(len(given), given[0].size))
         return scores
+
+    def chances(self, given: NDArray, estimate: NDArray, missing: float) -> NDArray:
+        """The same, all at once."""
+        if self.contrasts.size:
+            scales = np.interp(contrast(estimate), self.contrasts, self.scales)
+        else:
+            scales = self.scales.reshape(given.shape[1:])
+        chances = posterior(evidence(np.abs(given - estimate), scales, self.reach), self.rate)
+        return np.where(np.isfinite(given), chances, missing)
 
     @property
     def corruption(self) -> Corruption:
