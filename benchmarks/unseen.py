@@ -82,6 +82,13 @@ def dust(clean: np.ndarray, rng: Rng) -> np.ndarray:
     return dirty
 
 
+def blots(clean: np.ndarray, rng: Rng) -> np.ndarray:
+    """Hits that each add one height to 2 x 2 pixels, with no single ones among them."""
+    heights = (rng.random(clean.shape[:2]) < 1 / 300) * rng.uniform(0.3, 1, clean.shape[:2]) * np.ptp(clean)
+    total = (clean.T + ndimage.maximum_filter(heights, 2).T).T
+    return (total.clip(0, 255) if clean.dtype == np.uint8 else total).astype(clean.dtype)
+
+
 CORRUPTIONS: dict[str, Callable[[np.ndarray, Rng], np.ndarray]] = {
     "none": lambda clean, _: clean,
     "salt and pepper, 5%": lambda clean, rng: salt_and_pepper(clean, 0.05, levels=extremes(clean), random_state=rng),
@@ -90,6 +97,7 @@ CORRUPTIONS: dict[str, Callable[[np.ndarray, Rng], np.ndarray]] = {
     "flipped bits, 5%": flip_bits,
     "dropped runs": drop_runs,
     "dust": dust,
+    "blots": blots,
 }
 
 
@@ -102,7 +110,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="run only the cases whose names hold all of these")
     words = parser.parse_args().words
-    print("| Picture | Corruption | RMSE given | unspeck | Best median | Good values changed |\n|---|---|--:|--:|--:|--:|")
+    print(
+        "| Picture | Corruption | RMSE given | unspeck | Best median | Good values changed |\n|---|---|--:|--:|--:|--:|"
+    )
     for (name, load), (kind, corrupt) in product(PICTURES.items(), CORRUPTIONS.items()):
         if all(word in f"{name} {kind}" for word in words):
             clean = middle(load())[None]

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image, ImageDraw
 from scipy import ndimage
 from skimage import data, draw
 
@@ -10,6 +11,7 @@ import unspeck
 from unspeck.corruption import salt_and_pepper
 from unspeck.data.mosaic import to_mosaic, to_planes
 from unspeck.learning.canvas import Canvas
+from unspeck.learning.flats import flat_specks, has_flat_specks
 from unspeck.learning.shapes import focused
 from unspeck.maths.lines import dead_lines
 from unspeck.maths.tracks import find_tracks
@@ -50,6 +52,45 @@ def test_a_column_that_dies_part_way_and_one_that_keeps_its_read_noise_are_found
     frame[90:, 20], frame[:, 60] = 0, np.random.default_rng(0).normal(100, 3, 200)
     planted[90:, 20] = planted[:, 60] = True
     np.testing.assert_array_equal(on_plane(dead_lines, frame), planted)
+
+
+def test_no_line_is_dead_where_most_values_are_zero():
+    photons = np.random.default_rng(0).poisson(np.geomspace(0.1, 1, 40)[:, None, None], (40, 128, 256))
+    assert not dead_lines(photons[..., None]).any()
+
+
+def flats_in(plane):
+    frames = np.atleast_3d(plane)[None].astype(np.float32)
+    return has_flat_specks(frames), flat_specks(frames).found[0, ..., 0]
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (1, 3), (7, 1), (4, 4)])
+def test_flat_specks_are_found_whole_and_nothing_else(shape):
+    frame, planted = sky(0), np.zeros((96, 96), bool)
+    for number, (row, column) in enumerate(np.argwhere(np.ones((5, 5))) * 22):
+        place = np.s_[row : row + shape[0], column : column + shape[1]]
+        frame[place], planted[place] = (0, 400 + number)[number % 2], True
+    believed, found = flats_in(frame)
+    assert believed
+    np.testing.assert_array_equal(found, planted)
+
+
+def test_photographs_dense_hits_text_and_saturated_stars_have_no_flat_specks():
+    caption = Image.fromarray(CAMERA)
+    pen = ImageDraw.Draw(caption)
+    pen.fontmode = "1"
+    pen.multiline_text((2, 2), "Little islands, in it: 1.11 - all still.\n" * 10, fill=255)
+    points = ndimage.gaussian_filter(1.0 * (np.random.default_rng(0).random((96, 96)) < 0.004), 0.8)
+    pictures = [getattr(data, name)() for name in PHOTOGRAPHS] + [np.array(caption)]
+    pictures += [(sky(0) + 60_000 * points).clip(0, 4095).round()]
+    pictures += [salt_and_pepper(CAMERA, rate, random_state=0) for rate in (0.05, 0.15, 0.3, 0.5)]
+    assert [flats_in(picture)[0] for picture in pictures] == [False] * len(pictures)
+
+
+def test_the_skirts_of_a_fixed_cluster_are_mapped():
+    frames, planted = drifting(), np.zeros((96, 96), np.uint16)
+    planted[40:43, 50:54] = [[0, 700, 500, 0], [600, 9000, 900, 500], [500, 600, 700, 400]]
+    np.testing.assert_array_equal(unspeck.find_defects(frames + planted) > 0, planted > 0)
 
 
 def test_borders_rules_and_lines_that_are_real_are_not_dead():

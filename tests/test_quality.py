@@ -61,6 +61,13 @@ def blobs(truth):
     return truth + (hit * rng.uniform(500, 9000, truth.shape)).astype(np.uint16)
 
 
+def dust(truth, shape=(2, 2), level=None):
+    rng, dirty = np.random.default_rng(0), truth.copy()
+    for row, column in rng.integers(0, truth.shape[1:3], (truth[0].size // 300, 2)):
+        dirty[:, row : row + shape[0], column : column + shape[1]] = rng.integers(256) if level is None else level
+    return dirty
+
+
 def one_frame_in_three(truth):
     return np.concatenate([random_values(truth[:1], 0.3, random_state=0), truth[1:]])
 
@@ -70,6 +77,13 @@ CASES = {
     "salt and pepper at 50%": (CAMERA, lambda x: salt_and_pepper(x, 0.5, **SEED), 0.7),
     "random values": (CAMERA, lambda x: random_values(x, 0.2, **SEED), 0.9),
     "stuck at mid-grey": (CAMERA, lambda x: salt_and_pepper(x, 0.3, levels=(128, 128), **SEED), 0.5),
+    "dust": (CAMERA, dust, 0.9),
+    "dropped runs": (CAMERA, lambda x: dust(x, (1, 5), 0), 0.7),
+    "two levels": (
+        data.horse()[None, 60:252, 160:352] * np.uint8(255),
+        lambda x: salt_and_pepper(x, 0.05, **SEED),
+        1.0,
+    ),
     "single channels": (ASTRONAUT, lambda x: salt_and_pepper(x, 0.1, **SEED), 0.3),
     "whole pixels": (ASTRONAUT, lambda x: random_values(x, 0.15, whole_pixels=True, **SEED), 0.8),
     "spots on 16 bits": (SENSOR, lambda x: spots(x, 0.01, heights=(400, 9000), **SEED), 1.0),

@@ -25,6 +25,7 @@ from unspeck.estimators.trained import TrainedModel, set_weights, weights_of
 from unspeck.learning.canvas import Scene
 from unspeck.learning.devices import choose_device
 from unspeck.learning.fitting import fit_mixture, plan
+from unspeck.learning.flats import has_flat_specks
 from unspeck.learning.guides import SIDES, frames_agree, shifted
 from unspeck.learning.marks import marks_of
 from unspeck.learning.mixture import Mixture
@@ -57,6 +58,8 @@ class MixtureAutoencoder(TrainedModel, DetectorCleaner):
     threshold, fill_missing, polarity, verbose : see `Cleaner`.
     max_iter, batch_size, learning_rate, max_seconds, device, random_state : see `TrainedModel`.
         A batch counts pixels.
+
+    `flat_specks_` says whether the fit met dust or dropouts of one value each, which are then sought in every frame.
     """
 
     temporal: bool | str = "auto"
@@ -93,7 +96,8 @@ class MixtureAutoencoder(TrainedModel, DetectorCleaner):
     def get_state(self) -> tuple[Facts, Arrays]:
         facts, arrays = super().get_state()
         arrays |= weights_of(self.mixture_) | self.scaling_.as_arrays() | {HALOED: np.array(self.mixture_.law.haloed)}
-        return facts | self.mixture_.size, arrays | (self.occlusions_.as_arrays() if self.occlusions_ else {})
+        facts |= self.mixture_.size | {"flat_specks": self.flat_specks_}
+        return facts, arrays | (self.occlusions_.as_arrays() if self.occlusions_ else {})
 
     def set_state(self, facts: Facts, arrays: Arrays) -> Self:
         super().set_state(facts, arrays)
@@ -101,6 +105,7 @@ class MixtureAutoencoder(TrainedModel, DetectorCleaner):
         if 2 * facts["depth"] * facts["width"] ** 2 > sum(array.size for array in arrays.values()):
             raise ValueError("its header claims more weights than it holds")
         planes = 4 if self.bayer_ else self.kind_.channels
+        self.flat_specks_: bool = bool(facts.get("flat_specks"))
         self.scaling_ = Scaling.from_arrays(arrays, (planes,))
         self.mixture_ = Mixture(planes, facts["width"], facts["depth"], bool(facts.get("guided")))
         self.occlusions_: Occlusions | None = Occlusions.from_arrays(arrays)
@@ -126,9 +131,9 @@ class MixtureAutoencoder(TrainedModel, DetectorCleaner):
             defects = np.nan_to_num(mapped).astype(np.uint8)
         guides = [places.cut(partial(frames.neighbour, shift=side), self.scaling_) for side in SIDES * temporal]
         guides = [without(defects, guide) for guide in guides]
-        scene = scene_on(
-            choose_device(self.device), self.scaling_.apply(crops), marks_of(crops, defects, False), guides
-        )
+        scaled = self.scaling_.apply(crops)
+        self.flat_specks_ = has_flat_specks(without(defects, scaled))
+        scene = scene_on(choose_device(self.device), scaled, self._marks(crops, defects, False), guides)
 
         self._plan(*plan(int(np.isfinite(crops).any(axis=-1).sum()), crops.shape[-1]))
         schedule = self._schedule(Tuning(), seed, list(scene), self.tol)
@@ -149,7 +154,9 @@ class MixtureAutoencoder(TrainedModel, DetectorCleaner):
 
     def _restore(self, blocks: Sequence[NDArray], beyond: Beyond) -> list[Planes]:
         planes = [self._as_planes(block) for block in blocks]
-        marks = [marks_of(*pair, self.fill_missing) for pair in zip(planes, map(self._defects_in, blocks), strict=True)]
+        marks = [
+            self._marks(*pair, self.fill_missing) for pair in zip(planes, map(self._defects_in, blocks), strict=True)
+        ]
         guides = []
         if self.temporal_ and self.temporal:
             ends = [None if frame is None else self._as_guide(frame) for frame in beyond]
@@ -164,6 +171,9 @@ class MixtureAutoencoder(TrainedModel, DetectorCleaner):
         if self.occlusions and self.occlusions_:
             self.occlusions_.overrule(planes, self.scaling_, results)
         return results
+
+    def _marks(self, planes: NDArray, defects: NDArray[np.uint8] | None, fill_missing: bool) -> NDArray[np.uint8]:
+        return marks_of(planes, defects, fill_missing, self.scaling_ if self.flat_specks_ else None)
 
     def _as_guide(self, block: NDArray) -> NDArray[np.float32]:
         return without(self._planes_map(block.shape[1:3]), self.scaling_.apply(self._as_planes(block)))

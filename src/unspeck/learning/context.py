@@ -27,12 +27,13 @@ class Context:
 
 def fill_from_kin(values: Tensor, shown: Tensor, blur: Tensor, alone: Tensor) -> Tensor:
     """Guess each value from another channel of its pixel plus their local difference, or else take `alone`."""
-    both = shown * shown.roll(1, 0)
+    earlier, before = values.roll(1, 0), shown.roll(1, 0)
+    both = shown * before
     support = both @ blur
-    difference = (((values - values.roll(1, 0)) * both) @ blur).div_(support + 1e-3)
-    before, after = shown.roll(1, 0) * support, (shown * support).roll(-1, 0)
-    total = before * (values.roll(1, 0) + difference) + after * (values - difference).roll(-1, 0)
-    return total.add_(alone, alpha=0.01).div_(before.add_(after).add_(0.01))
+    difference = ((values - earlier).mul_(both) @ blur).div_(support + 1e-3)
+    before, after = before.mul_(support), support.mul_(shown)
+    total = (values - difference).mul_(after).roll(-1, 0).addcmul_(before, earlier.add_(difference))
+    return total.add_(alone, alpha=0.01).div_(before.add_(after.roll(-1, 0)).add_(0.01))
 
 
 def measure_kinship(canvas: Canvas, channels: slice) -> Tensor:

@@ -49,7 +49,7 @@ def asinh(values: Tensor) -> Tensor:
 
 def rounded_up(rows: Tensor) -> Tensor:
     """`rows` with enough zero rows added for `affine` to take its fast way."""
-    return pad(rows, (0, 0, 0, -len(rows) % ROWS)) if rows.is_cpu and len(rows) > ROWS else rows
+    return pad(rows, (0, 0, 0, -len(rows) % ROWS)) if rows.is_cpu and len(rows) > ROWS and len(rows) % ROWS else rows
 
 
 def affine(layer: Any, rows: Tensor) -> Tensor:

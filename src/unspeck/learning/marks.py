@@ -1,12 +1,14 @@
-"""What is known of each value before the network sees it: fixed defects, lines, tracks, blobs and lonely values."""
+"""What is known before the network looks: fixed defects, lines, tracks, blobs, flat specks and lonely values."""
 
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 
 from unspeck.data.defects import CERTAIN, DOUBTFUL
+from unspeck.data.scaling import Scaling
+from unspeck.learning.flats import flat_specks
 from unspeck.learning.flow import possibly
 from unspeck.learning.threads import on_cores
 from unspeck.maths.chunks import chunks
@@ -29,9 +31,11 @@ def lonely(present: NDArray[np.bool_]) -> NDArray[np.bool_]:
     return present & (2 * neighbours(present) < np.minimum(2 * FEWEST_NEIGHBOURS, room))
 
 
-def shape_marks(frames: NDArray) -> NDArray[np.uint8]:
+def shape_marks(flats: Scaling | None, frames: NDArray) -> NDArray[np.uint8]:
     tracks = find_tracks(frames)
     marks = (tracks | dead_lines(frames)) * np.uint8(CERTAIN)
+    if flats:
+        marks[flat_specks(flats.apply(frames)).found] = CERTAIN
     for frame in np.flatnonzero(tracks.any(axis=(1, 2, 3))):
         rows, columns, channels = tracks[frame].nonzero()
         for down, right in product((-1, 0, 1), repeat=2):
@@ -40,9 +44,15 @@ def shape_marks(frames: NDArray) -> NDArray[np.uint8]:
     return marks
 
 
-def marks_of(frames: NDArray, defects: NDArray[np.uint8] | None, fill_missing: bool) -> NDArray[np.uint8]:
-    """CERTAIN values are replaced, and DOUBTFUL ones are judged at even odds. `defects` broadcasts to `frames`."""
-    marks = np.concatenate(on_cores(shape_marks, [frames[run] for run in chunks(len(frames), frames[0].size, 2**18)]))
+def marks_of(
+    frames: NDArray, defects: NDArray[np.uint8] | None, fill_missing: bool, flats: Scaling | None
+) -> NDArray[np.uint8]:
+    """CERTAIN values are replaced, and DOUBTFUL ones are judged at even odds.
+
+    `defects` broadcasts to `frames`. Flat specks are sought if `flats` gives the scaling.
+    """
+    runs = [frames[run] for run in chunks(len(frames), frames[0].size, 2**18)]
+    marks = np.concatenate(on_cores(partial(shape_marks, flats), runs))
     if defects is not None:
         np.maximum(marks, defects, out=marks)
     return mark_missing(marks, frames, fill_missing)

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
+import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
 
@@ -17,8 +18,15 @@ def openmp() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="openmp")
 
 
+@cache
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system until it has seen a larger one freed, and each reuse then faults."""
+    np.empty(2**25 - 2**16, np.uint8)
+
+
 def on_cores(function: Callable[[Part], Result], parts: Sequence[Part]) -> list[Result]:
     """`function` of each part, on as many threads in all as torch would use."""
+    keep_freed_memory()
     cores = torch.get_num_threads()
     workers = min(cores, len(parts))
     if workers < 2:

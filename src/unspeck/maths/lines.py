@@ -94,7 +94,9 @@ def judge_runs(bands: NDArray, runs: Runs) -> tuple[NDArray[np.bool_], NDArray[n
     run = np.arange(length) < lengths[:, None]
 
     # The flanks are the nearest lines that are not dead too.
-    sound = np.count_nonzero(alike & run[:, None], axis=2) < 0.75 * lengths[:, None]
+    unlike = np.count_nonzero(~alike & run[:, None], axis=2)
+    # Where photons are few, every line is mostly zeros, and some are a little more so by chance.
+    sound = unlike > np.maximum(0.25 * lengths, 3 * unlike[:, middle])[:, None]
     up, down = (side.argmax(axis=1) + 1 for side in (sound[:, middle - 1 :: -1], sound[:, middle + 1 :]))
     thin = (up + down <= WIDEST + 1) & sound[index, middle - up] & sound[index, middle + down]
     above, below = bands[index, middle - up], bands[index, middle + down]
