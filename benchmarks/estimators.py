@@ -18,7 +18,7 @@ from sklearn.datasets import load_digits
 
 from unspeck.corruption import salt_and_pepper
 from unspeck.estimators.trained import TrainedModel
-from unspeck.models.methods import METHODS
+from unspeck.models.methods import METHODS, class_of
 
 SIDE, STEPS = 20, 30
 OPTIONS: dict[str, dict[str, Any]] = {
@@ -43,8 +43,8 @@ def peak_mib() -> float:
 
 def measure(method: str, options: dict[str, Any], count: int, clock: Callable[[], float]) -> list[float | None]:
     """Seconds to fit, seconds to transform or predict where the method can, and MiB."""
-    steps = {"max_iter": STEPS} if issubclass(METHODS[method], TrainedModel) else {}
-    model, (X, y) = METHODS[method](**steps, **OPTIONS.get(method, {}), **options), digits(count)
+    steps = {"max_iter": STEPS} if issubclass(class_of(method), TrainedModel) else {}
+    model, (X, y) = class_of(method)(**steps, **OPTIONS.get(method, {}), **options), digits(count)
     if method == "table":
         X = X[:, 4::3, 4::3].reshape(count, -1).astype(float)
     before, started = peak_mib(), clock()
@@ -71,7 +71,7 @@ def main() -> None:
             runs = [pool.apply(measure, (method, options, count, clock)) for count in given.samples]
             pairs = zip((2, 2, 0), zip(*runs, strict=True), strict=True)
             cells = ["" if figure is None else f"{figure:,.{places}f}" for places, pair in pairs for figure in pair]
-            print(f"| {', '.join([METHODS[method].__name__, *options])} | {' | '.join(cells)} |", flush=True)
+            print(f"| {', '.join([class_of(method).__name__, *options])} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

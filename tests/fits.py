@@ -16,7 +16,7 @@ from skimage import data
 from unspeck.corruption import salt_and_pepper
 from unspeck.learning import ranks
 from unspeck.learning.soap import Soap
-from unspeck.models.methods import METHODS
+from unspeck.models.methods import class_of
 
 SMALL = data.camera()[100:196, 160:320].reshape(6, 16, 10, 16).swapaxes(1, 2).reshape(-1, 16, 16)
 SMALL = salt_and_pepper(SMALL, 0.1, random_state=0)
@@ -44,7 +44,7 @@ FITS = {
 
 def fit(name, **more):
     method, X, options = FITS[name]
-    model = METHODS[method](**{"device": "cpu"} | options | more)
+    model = class_of(method)(**{"device": "cpu"} | options | more)
     return model.fit(X, LABELS[: len(X)] if options.get("supervised") else None)
 
 

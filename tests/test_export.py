@@ -130,7 +130,7 @@ def test_a_given_map_is_applied_and_fixes_the_size(exported, grey, grey_model):
 def test_dead_lines_go_once_they_are_marked(exported, grey, grey_model):
     images = grey[0][..., None].copy()
     images[:, :, 40:42] = 3
-    marks = marks_of(images, None, False)
+    marks = marks_of(images, None, False, None)
     assert marks[:, :, 40:42].any()
     run = exported(grey_model)
     assert compare(run, grey_model, images, marks=marks)[marks == 255].all()

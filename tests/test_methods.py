@@ -59,7 +59,7 @@ def test_fit_save_and_clean_from_the_command_line(method, frames, tmp_path):
         Image.fromarray(frame).save(tmp_path / "raw" / f"{number:02}.png")
     settings = ["--method", method, *(f"--set={name}={value}" for name, value in BRIEF[method].items())]
     assert run("fit", tmp_path / "raw", "-o", tmp_path / "model", *settings).exit_code == 0
-    assert json.loads(run("inspect", tmp_path / "model", "--json").stdout)["method"] == METHODS[method].__name__
+    assert json.loads(run("inspect", tmp_path / "model", "--json").stdout)["method"] == type(new_model(method)).__name__
     assert run("clean", tmp_path / "raw", "-o", tmp_path / "a", "--model", tmp_path / "model").exit_code == 0
     direct = run("clean", tmp_path / "raw", "-o", tmp_path / "b", "--report", tmp_path / "report.html", *settings)
     assert "bright spots" in direct.stdout

@@ -1,5 +1,7 @@
 """The `unspeck` command. Verbs import their machinery when they run, so that `--help` is instant."""
 
+import atexit
+import gc
 import logging
 import signal
 from typing import Any
@@ -43,6 +45,9 @@ def unspeck() -> None:
 
 
 def main() -> None:
+    # Importing torch makes millions of objects, which the collector would go through many times, and again at the exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     logging.basicConfig(format="%(message)s")
     # The decoders log the same damage that unspeck then reports in plain words.
     for decoder in ("tifffile", "imagecodecs"):

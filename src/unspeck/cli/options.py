@@ -85,10 +85,10 @@ def chosen_model(
     saved: Path | None, method: str | None, settings: dict[str, Any], quiet: bool, **named: Any
 ) -> "Model":
     """A new model or a saved one. Only what the user gave is set, so that a saved model keeps its other settings."""
+    from unspeck.estimators.model import configured
     from unspeck.io.masks import read_defects
     from unspeck.models.methods import new_model
     from unspeck.models.storage import load
-    from unspeck.workflow.arrays import configured
 
     if saved and method:
         raise click.UsageError("A saved model has its own method. Give --model or --method, and not both.")

@@ -56,13 +56,13 @@ def shows_in(frames: NDArray, defects: NDArray[np.uint8]) -> NDArray[np.bool_]:
         return frames[:, (rows[few] + down) % height, (columns[few] + right) % width, channels[few]].astype(float)
 
     def standing(down: int, right: int) -> NDArray:
-        corners = [at(down + up, right + left) for up in (-1, 1) for left in (-1, 1)]
+        corners = np.stack([at(down + up, right + left) for up in (-1, 1) for left in (-1, 1)])
         return np.median(np.nan_to_num(np.abs(at(down, right) - np.median(corners, axis=0))), axis=1)
 
     if not len(rows):
         return np.ones(len(frames), bool)
     with np.errstate(invalid="ignore", over="ignore"):
-        return standing(0, 0) > STANDING_OUT * np.mean([standing(3, 2), standing(-2, -3), standing(2, -3)], axis=0)
+        return standing(0, 0) > STANDING_OUT * (standing(3, 2) + standing(-2, -3) + standing(2, -3)) / 3
 
 
 def count_defects(defects: NDArray[np.uint8]) -> tuple[int, int]:

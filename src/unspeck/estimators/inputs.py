@@ -7,7 +7,6 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
@@ -27,16 +26,20 @@ def as_array(images: Any) -> NDArray:
     if isinstance(images, str | os.PathLike):
         raise InputError(f"{images} is a path, not an array. Give it to unspeck.clean_files.")
     try:
-        if isinstance(images, torch.Tensor):  # NumPy has no bfloat16, and float32 holds it exactly
-            return (images.float() if images.dtype == torch.bfloat16 else images).numpy(force=True)
+        if is_of(images, "torch", "Tensor"):  # NumPy has no bfloat16, and float32 holds it exactly
+            return (images.float() if images.dtype == sys.modules["torch"].bfloat16 else images).numpy(force=True)
         return np.asarray(images)
     except (ValueError, TypeError) as error:
         raise InputError(f"The input is not an array ({error}). Give an array, or a list of arrays.") from error
 
 
+def is_of(item: Any, library: str, kind: str) -> bool:
+    """Whoever holds such an object has imported its library, so nobody else need install it or wait for it."""
+    return library in sys.modules and isinstance(item, getattr(sys.modules[library], kind))
+
+
 def is_xarray(item: Any, kind: str) -> bool:
-    """Whoever holds such an object has imported xarray, so it need not be installed for anyone else."""
-    return "xarray" in sys.modules and isinstance(item, getattr(sys.modules["xarray"], kind))
+    return is_of(item, "xarray", kind)
 
 
 def as_array_or_lazy(images: Any) -> Any:

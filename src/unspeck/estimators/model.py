@@ -1,10 +1,11 @@
 """What every estimator shares: the kind of data that it serves, and the state that a model file holds."""
 
+import copy
 from abc import ABC
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from unspeck.data.errors import InputError
 from unspeck.data.source import MAX_CHANNELS, ArraySource, Kind, Source, common_kind
-from unspeck.estimators.inputs import as_sources, check_number
+from unspeck.estimators.inputs import as_array, as_sources, check_number, is_of
 
 Facts = dict[str, Any]
 Arrays = dict[str, NDArray]
@@ -93,6 +94,20 @@ class Model(BaseEstimator, ABC):
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = tags.input_tags.allow_nan = True
         return tags
+
+
+AnyModel = TypeVar("AnyModel", bound=Model)
+
+
+def configured(model: AnyModel, options: dict[str, Any]) -> AnyModel:
+    """A copy of `model` with these options."""
+    chosen = copy.copy(model)
+    known = chosen.get_params()
+    if unknown := sorted(set(options) - set(known)):
+        raise InputError(f"{type(chosen).__name__} has no option {unknown[0]!r}. Its options are: {', '.join(known)}.")
+    tensors = {name: as_array(value) for name, value in options.items() if is_of(value, "torch", "Tensor")}
+    chosen.set_params(**options | tensors).check_options()
+    return chosen
 
 
 class SizedModel(Model):

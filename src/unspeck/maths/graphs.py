@@ -3,7 +3,6 @@
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import coo_array, csr_array, diags_array, eye_array
-from sklearn.neighbors import NearestNeighbors
 
 from unspeck.maths.robust import rank_above_noise
 
@@ -25,6 +24,8 @@ def class_means(A: NDArray, labels: NDArray) -> NDArray:
 
 def neighbours(points: NDArray, labels: NDArray, count: int) -> csr_array:
     """Row i holds the distances to sample i's nearest others: in its class if that is known, or else among all."""
+    from sklearn.neighbors import NearestNeighbors  # slow to import, and cleaning never needs it
+
     everyone = np.arange(len(points))
     searches = [(members, members) for members in members_of(labels)] + [(everyone[labels == UNKNOWN], everyone)]
     edges = [(np.empty(0), everyone[:0], everyone[:0])]

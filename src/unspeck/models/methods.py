@@ -1,38 +1,39 @@
-"""The methods, by the names that model files and `--method` use."""
+"""The methods, by the names that model files and `--method` use. Each is imported only when it is needed."""
 
-from unspeck.estimators.alternating import RAECHA, RDA
-from unspeck.estimators.contrastive import ContrastiveEncoder
-from unspeck.estimators.deep_robust_encoder import DeepRobustEncoder
-from unspeck.estimators.dlrd import DLRD
+from importlib import import_module
+
 from unspeck.estimators.inputs import check_word
-from unspeck.estimators.low_rank import LRCS, LRR, SRRS, LatLRR
-from unspeck.estimators.mixture import MixtureAutoencoder
 from unspeck.estimators.model import Model
-from unspeck.estimators.nrpca import NRPCA
-from unspeck.estimators.robust_autoencoder import RobustAutoencoder
-from unspeck.estimators.robust_pca import RobustPCA
-from unspeck.estimators.stacked import DAE
-from unspeck.estimators.table_mixture import TableMixture
 
-METHODS: dict[str, type[Model]] = {
-    "mixture": MixtureAutoencoder,
-    "rae": RobustAutoencoder,
-    "rpca": RobustPCA,
-    "rda": RDA,
-    "rae-cha": RAECHA,
-    "nrpca": NRPCA,
-    "contrastive": ContrastiveEncoder,
-    "dre": DeepRobustEncoder,
-    "dae": DAE,
-    "lrr": LRR,
-    "latlrr": LatLRR,
-    "lrcs": LRCS,
-    "srrs": SRRS,
-    "dlrd": DLRD,
-    "table": TableMixture,
+METHODS = {
+    "mixture": ("mixture", "MixtureAutoencoder"),
+    "rae": ("robust_autoencoder", "RobustAutoencoder"),
+    "rpca": ("robust_pca", "RobustPCA"),
+    "rda": ("alternating", "RDA"),
+    "rae-cha": ("alternating", "RAECHA"),
+    "nrpca": ("nrpca", "NRPCA"),
+    "contrastive": ("contrastive", "ContrastiveEncoder"),
+    "dre": ("deep_robust_encoder", "DeepRobustEncoder"),
+    "dae": ("stacked", "DAE"),
+    "lrr": ("low_rank", "LRR"),
+    "latlrr": ("low_rank", "LatLRR"),
+    "lrcs": ("low_rank", "LRCS"),
+    "srrs": ("low_rank", "SRRS"),
+    "dlrd": ("dlrd", "DLRD"),
+    "table": ("table_mixture", "TableMixture"),
 }
 
 
-def new_model(method: str = "mixture") -> Model:
+def class_of(method: str) -> type[Model]:
     check_word("method", method, METHODS)
-    return METHODS[method]()
+    module, name = METHODS[method]
+    return getattr(import_module(f"unspeck.estimators.{module}"), name)
+
+
+def new_model(method: str = "mixture") -> Model:
+    return class_of(method)()
+
+
+def method_of(model: object) -> str | None:
+    named = (method for method, (_, name) in METHODS.items() if name == type(model).__name__)
+    return next((method for method in named if class_of(method) is type(model)), None)

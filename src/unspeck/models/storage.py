@@ -12,7 +12,7 @@ from unspeck.data.errors import InputError
 from unspeck.estimators.model import Model
 from unspeck.io.atomic import new_file, refuse_existing
 from unspeck.io.image_file import reading
-from unspeck.models.methods import METHODS
+from unspeck.models.methods import METHODS, class_of, method_of
 
 FORMAT_VERSION = 1
 OF_ONE_RUN = ("device", "verbose")
@@ -21,8 +21,7 @@ PARAMETER = "parameter."  # the prefix of an array that is a parameter, such as 
 
 def save(model: Model, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
     """Write a fitted model to one file."""
-    methods = [name for name, method in METHODS.items() if type(model) is method]
-    if not methods:
+    if (method := method_of(model)) is None:
         raise InputError(
             f"A {type(model).__name__} cannot be saved. Give a fitted unspeck model, such as result.model."
         )
@@ -31,7 +30,7 @@ def save(model: Model, path: str | os.PathLike[str], *, overwrite: bool = False)
     parameters = {name: value for name, value in model.get_params().items() if name not in OF_ONE_RUN}
     for name in [name for name, value in parameters.items() if np.ndim(value) > 1]:
         arrays[PARAMETER + name] = np.asarray(parameters.pop(name))
-    header = {"format_version": FORMAT_VERSION, "method": methods[0], "parameters": parameters, "fitted": facts}
+    header = {"format_version": FORMAT_VERSION, "method": method, "parameters": parameters, "fitted": facts}
     # NumPy's scalars become Python's. A live random generator is no seed, and is dropped.
     text = json.dumps(header, default=lambda value: value.item() if isinstance(value, np.generic) else None)
     # safetensors would silently scramble an array that is not in C order.
@@ -59,7 +58,7 @@ def load(path: str | os.PathLike[str]) -> Model:
             if not all(np.isfinite(array).all() for array in arrays.values()):
                 raise ValueError("some weights are not numbers")
             given = {name.removeprefix(PARAMETER): arrays[name] for name in arrays if name.startswith(PARAMETER)}
-            return METHODS[header["method"]](**header["parameters"], **given).set_state(header["fitted"], arrays)
+            return class_of(header["method"])(**header["parameters"], **given).set_state(header["fitted"], arrays)
         except (ValueError, RuntimeError, KeyError, TypeError) as error:
             raise InputError(
                 f"{path} is damaged: its weights or settings are not valid. Copy or fit it again."

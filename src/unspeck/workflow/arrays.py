@@ -1,23 +1,18 @@
 """Arrays in, cleaned arrays out."""
 
-import copy
 from dataclasses import dataclass
-from typing import Any, TypeVar
-
-import torch
+from typing import Any
 
 from unspeck.data.errors import InputError
 from unspeck.data.source import ArraySource
 from unspeck.estimators.cleaner import Cleaner
 from unspeck.estimators.encoder import Learner
-from unspeck.estimators.inputs import as_array, is_list_of_pictures, is_xarray
+from unspeck.estimators.inputs import is_list_of_pictures, is_xarray
 from unspeck.estimators.mixture import MixtureAutoencoder
-from unspeck.estimators.model import Model
+from unspeck.estimators.model import Model, configured
 from unspeck.estimators.table_mixture import TableMixture
 from unspeck.workflow.protection import masks_for
 from unspeck.workflow.wrappers import as_source, like, like_dataset, pictures_in
-
-AnyModel = TypeVar("AnyModel", bound=Model)
 
 
 @dataclass(frozen=True)
@@ -43,17 +38,6 @@ def chosen_cleaner(model: Model | None, options: dict[str, Any]) -> Cleaner:
     if not isinstance(model, Cleaner | None):
         raise InputError(f"model is a {type(model).__name__}. Give a model, such as unspeck.load(path) returns.")
     return configured(MixtureAutoencoder() if model is None else model, options)
-
-
-def configured(model: AnyModel, options: dict[str, Any]) -> AnyModel:
-    """A copy of `model` with these options."""
-    chosen = copy.copy(model)
-    known = chosen.get_params()
-    if unknown := sorted(set(options) - set(known)):
-        raise InputError(f"{type(chosen).__name__} has no option {unknown[0]!r}. Its options are: {', '.join(known)}.")
-    tensors = {name: as_array(value) for name, value in options.items() if isinstance(value, torch.Tensor)}
-    chosen.set_params(**options | tensors).check_options()
-    return chosen
 
 
 def named_pictures(images: Any) -> dict[Any, Any]:

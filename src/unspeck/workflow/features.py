@@ -18,8 +18,8 @@ from unspeck.estimators.model import Model
 from unspeck.io.atomic import new_file
 from unspeck.io.discovery import Collection
 from unspeck.io.labels import labels_from_file, labels_from_folders
+from unspeck.io.tables.text import FORMULA_STARTS
 
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 Piece = tuple[list[str], NDArray]
 
 

@@ -16,12 +16,12 @@ from tqdm import tqdm
 from unspeck.data.errors import InputError
 from unspeck.data.source import Kind, Source
 from unspeck.estimators.cleaner import Cleaner
-from unspeck.estimators.model import Model
+from unspeck.estimators.model import Model, configured
 from unspeck.io.discovery import Collection, find_images, split_parts
 from unspeck.io.formats import is_store
 from unspeck.io.image_file import spooled
 from unspeck.io.masks import read_defects
-from unspeck.workflow.arrays import chosen_cleaner, configured
+from unspeck.workflow.arrays import chosen_cleaner
 from unspeck.workflow.destinations import check_targets, identity, place_masks, place_outputs, real
 from unspeck.workflow.findings import Summary
 from unspeck.workflow.gallery import Gallery

@@ -17,8 +17,8 @@ from unspeck.estimators.model import Model
 from unspeck.io.discovery import Collection
 from unspeck.io.tables.opening import open_table
 from unspeck.io.tables.table_file import Dialect
+from unspeck.io.tables.text import FORMULA_STARTS
 from unspeck.workflow.destinations import check_targets
-from unspeck.workflow.features import FORMULA_STARTS
 from unspeck.workflow.journal import Journal
 from unspeck.workflow.pages import render_page
 from unspeck.workflow.stamps import digest

@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 
 from unspeck.data.errors import InputError
 from unspeck.data.table import OTHER, Block, Edits, Table, labels_for
-from unspeck.estimators.model import Model
+from unspeck.estimators.model import Model, configured
 from unspeck.estimators.table_mixture import TableMixture, Verdict
 from unspeck.io.tables.memory import as_table
 from unspeck.io.tables.table_file import TableFile
-from unspeck.workflow.arrays import configured
 
 logger = logging.getLogger(__name__)
 MOST_NAMES = 6

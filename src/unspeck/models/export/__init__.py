@@ -26,7 +26,7 @@ def export_onnx(model: Model, path: str | os.PathLike[str], *, overwrite: bool =
 
     Its input, "images", is (batch, height, width, channels) in the dtype and the units of the fit. A cleaner's outputs
     are "cleaned", "mask" and "score", and an encoder's is "features". The default cleaner's file does not search for
-    dead lines, long tracks or large blobs.
+    dead lines, long tracks, large blobs or flat dust.
     """
     write_graph(model, Path(path), overwrite)
 

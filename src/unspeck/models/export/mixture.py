@@ -1,7 +1,6 @@
 """The default cleaner on one batch of whole frames, whose size is not known yet."""
 
 from collections.abc import Sequence
-from types import FunctionType, SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -16,15 +15,6 @@ from unspeck.learning.marks import mark_missing
 from unspeck.learning.restoring import restore
 from unspeck.models.export.recording import counting
 from unspeck.models.export.symbol import lift
-
-
-def stacking(function: Any) -> Any:
-    return lambda parts, axis: function(np.stack(parts) if isinstance(parts, list) else parts, axis=axis)
-
-
-# `shows_in` averages lists of arrays, in which NumPy does not look for Symbols.
-NUMPY = SimpleNamespace(**vars(np) | {"median": stacking(np.median), "mean": stacking(np.mean)})
-recorded_shows_in = FunctionType(shows_in.__code__, shows_in.__globals__ | {"np": NUMPY})
 
 
 class RecordedMixture(MixtureAutoencoder):
@@ -59,5 +49,5 @@ class RecordedMixture(MixtureAutoencoder):
         defects: Any = self._planes_map(block.shape[1:3])
         if self._map_is_given or not (defects == CERTAIN).any():
             return defects
-        showing = recorded_shows_in(self._as_planes(block), defects)
+        showing = shows_in(self._as_planes(block), defects)
         return np.where(showing[:, None, None, None], defects, defects.clip(0, DOUBTFUL))

@@ -18,7 +18,9 @@ from unspeck.models.export.mixture import RecordedMixture
 from unspeck.models.export.recording import Shape, if_given
 
 Outputs = dict[str, Any]
-NO_SEARCH = "Unlike unspeck, this file does not search each frame for dead lines, long tracks and large blobs."
+NO_SEARCH = (
+    "Unlike unspeck, this file does not search each frame for dead lines, long tracks, large blobs or flat dust."
+)
 
 
 def named(repair: Repair) -> Outputs:
