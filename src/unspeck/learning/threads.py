@@ -1,8 +1,10 @@
 """Sharing whole pieces of work among the cores. Torch's own threads gain little on operations this small."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
+from itertools import count
 from typing import TypeVar
 
 import numpy as np
@@ -24,6 +26,13 @@ def keep_freed_memory() -> None:
     np.empty(2**25 - 2**16, np.uint8)
 
 
+def keep_apart(numbers: Iterator[int], workers: int) -> None:
+    """Give this thread its own share of the cores. Linux may leave threads that often wake each other on one."""
+    if hasattr(os, "sched_setaffinity") and len(allowed := sorted(os.sched_getaffinity(0))) >= workers:
+        number = next(numbers)
+        os.sched_setaffinity(0, allowed[number * len(allowed) // workers : (number + 1) * len(allowed) // workers])
+
+
 def on_cores(function: Callable[[Part], Result], parts: Sequence[Part]) -> list[Result]:
     """`function` of each part, on as many threads in all as torch would use."""
     keep_freed_memory()
@@ -37,7 +46,7 @@ def on_cores(function: Callable[[Part], Result], parts: Sequence[Part]) -> list[
         with openmp().limit(limits=cores // workers):  # unlike torch's own setting, this is the thread's alone
             return function(part)
 
-    pool = ThreadPoolExecutor(workers)
+    pool = ThreadPoolExecutor(workers, initializer=partial(keep_apart, count(), workers))
     try:
         return list(pool.map(on_share, parts))
     finally:
