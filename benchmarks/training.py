@@ -26,7 +26,7 @@ def time_to_figure(pictures: np.ndarray) -> None:
     for steps in (10, 30, 100, 300):
         model = unspeck.MixtureAutoencoder(max_iter=steps)
         seconds = timed(partial(model.fit, dirty))
-        score = psnr(model.transform(dirty[:2000]), pictures[:2000])
+        score = psnr(model.transform(dirty[:2000]), pictures[:2000], data_range=255)
         print(f"| {steps} | {seconds:.1f} | {score:.1f}{' (past the paper)' * (score >= PAPERS_FIGURE)} |", flush=True)
 
 

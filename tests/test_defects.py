@@ -14,7 +14,7 @@ from unspeck.learning.canvas import Canvas
 from unspeck.learning.flats import flat_specks, has_flat_specks
 from unspeck.learning.shapes import focused
 from unspeck.maths.lines import dead_lines
-from unspeck.maths.tracks import find_tracks
+from unspeck.maths.tracks import find_tracks, islands
 
 CAMERA = data.camera()[100:260, 150:350]
 PHOTOGRAPHS = ("camera", "astronaut", "coffee", "rocket", "page", "brick", "checkerboard", "moon")
@@ -52,6 +52,16 @@ def test_a_column_that_dies_part_way_and_one_that_keeps_its_read_noise_are_found
     frame[90:, 20], frame[:, 60] = 0, np.random.default_rng(0).normal(100, 3, 200)
     planted[90:, 20] = planted[:, 60] = True
     np.testing.assert_array_equal(on_plane(dead_lines, frame), planted)
+
+
+@pytest.mark.parametrize("corners", [False, True])
+@pytest.mark.parametrize("share", [0, 0.3, 0.5])
+def test_islands_are_scipys_large_labels(share, corners):
+    mask = np.random.default_rng(0).random((30, 41)) < share
+    labels, count = ndimage.label(mask, np.ones((3, 3)) if corners else None)
+    parts = [np.argwhere(labels == label).tolist() for label in range(1, count + 1)]
+    found = [np.column_stack(island).tolist() for island in islands(mask, 4, corners=corners)]
+    assert sorted(found) == sorted(part for part in parts if len(part) >= 4)
 
 
 def test_no_line_is_dead_where_most_values_are_zero():

@@ -23,12 +23,14 @@ NOVICE_STEPS = 250  # until then the network is too poor to overrule the screen,
 VEILED_SHARE = 1 / 16
 MOST_VEILED = 1 / 3
 GUIDED_SHARE = 1 / 3
+DRAWS = {1: (1.1e6, 6.2e6), 2: (0.65e6, 4e6), 3: (0.45e6, 3.1e6)}  # by channels: for 512 x 512 pixels, and at most
 PLAIN_HIT = 0.7  # the screen's chance from which a clustered hit teaches the network nothing
 
 
 def plan(pixels: int, channels: int) -> tuple[int, int]:
     """The steps and batch size that a sample of this many pixels can make use of."""
-    draws = min(1.1e6 * (pixels / 512**2) ** 0.9, 6.2e6) * (1, 0.65, 0.5)[min(channels, GROUP) - 1]
+    usual, most = DRAWS[min(channels, GROUP)]
+    draws = min(usual * (pixels / 512**2) ** 0.9, most)
     batch_size = 512 * min(1 + int(draws / 1e6), 4)
     # In more passes the network would learn a small picture's noise by heart, and then flag what it had missed.
     return max(int(draws / batch_size), 500), min(batch_size, max(pixels // 32, 32))
@@ -61,6 +63,7 @@ def loss(verdict: Verdict, chances: Tensor, ignored: Tensor) -> Tensor:
 
     The cap stops the neighbours of one unnoticed outlier from owning a batch.
     """
+    assert verdict.log_likelihood is not None
     weight = verdict.contrast.sqrt()
     weight = weight.clamp_max(4 * weight.mean()) / chances * ~ignored
     return -verdict.log_likelihood @ weight / weight.sum().clamp_min(1e-30)

@@ -131,7 +131,7 @@ class CorruptionLaw(nn.Module):
         return self.lower[channel, :STUCK_LEVELS][self.rates[channel, :STUCK_LEVELS] > DENSE]
 
     def density(self, channels: slice) -> Tensor:
-        return self.rates[channels] / (self.upper[channels] - self.lower[channels]).clamp_min(1)
+        return (self.rates / (self.upper - self.lower).clamp_min_(1))[channels]
 
     def match(self, channels: slice, values: Tensor, expected: Tensor) -> Match:
         """Look up finite `values`, (channels, batch), whose clean values should be near `expected`."""
@@ -181,7 +181,7 @@ class CorruptionLaw(nn.Module):
         """Whether it is mostly hits that cluster. Stuck values only seem to, beside strokes of the same level."""
         return (self.rates[:, STUCK_LEVELS:].sum() > self.rates[:, :STUCK_LEVELS].sum()) & self.clusters
 
-    def wariness(self, channels: slice, match: Match) -> Tensor:
+    def wariness(self, channels: slice, match: Match, residual: Tensor, deviation: Tensor, mass: Tensor) -> Tensor:
         """By how much training overstates the chance of corruption for each matched value.
 
         A heavy tail explains rare hits as well as the law does, and a network would grow one wherever hits
@@ -189,7 +189,11 @@ class CorruptionLaw(nn.Module):
         """
         most = WARIEST + (WARIEST_WITH_SKIRTS - WARIEST) * self.has_skirts
         factor = (WARY_RATE / self.rates[channels, STUCK_LEVELS:].sum(1, keepdim=True)).clamp_min(1).minimum(most)
-        return 1 + (factor - 1) * match.masses[:, 1:].sum(1) / match.mass
+        wariness = 1 + (factor - 1) * match.masses[:, 1:].sum(1) / match.mass
+        if not self.haloed:
+            return wariness
+        # Any bright error may be a skirt, so that the network gains nothing by foretelling one.
+        return wariness.maximum(any_error(residual, deviation) * (residual > 0) * (match.masses[:, 2] > 0) / mass)
 
     def limits_near(self, channels: slice, level: Tensor) -> Tensor:
         """The limits, (2, channels, batch). They lapse where new data lies beyond all that the fit saw."""

@@ -37,7 +37,7 @@ def shape_marks(flats: Scaling | None, frames: NDArray) -> NDArray[np.uint8]:
     if flats:
         marks[flat_specks(flats.apply(frames)).found] = CERTAIN
     for frame in np.flatnonzero(tracks.any(axis=(1, 2, 3))):
-        rows, columns, channels = tracks[frame].nonzero()
+        rows, columns, channels = np.unravel_index(np.flatnonzero(tracks[frame]), tracks.shape[1:])
         for down, right in product((-1, 0, 1), repeat=2):
             beside = (rows + down).clip(0, frames.shape[1] - 1), (columns + right).clip(0, frames.shape[2] - 1)
             marks[frame, *beside, channels] = np.maximum(marks[frame, *beside, channels], DOUBTFUL)

@@ -19,7 +19,7 @@ GROUP = 3
 class Verdict:
     """What the mixture makes of a batch of pixels. Tensors are (channels, batch) unless marked."""
 
-    log_likelihood: Tensor  # (batch,)
+    log_likelihood: Tensor | None  # (batch,), only in training
     level: Tensor  # a weighted mean of the trusted neighbours
     contrast: Tensor  # (batch,)
     evidence: Evidence
@@ -75,25 +75,19 @@ class Mixture(nn.Module):
         fit = posterior.fit_clean(forecast, values, present, law.limits[channels])
 
         with torch.no_grad():
-            match = law.match(channels, values, mean)
+            match, residual = law.match(channels, values, mean), values - mean
             match.masses *= ~canvas.spared[channels].index_select(1, positions)[:, None]
             density = (match.mass / law.rate(channels)).where(present, 1)
             if canvas.doubted is not None:
                 doubted = canvas.doubted[channels].index_select(1, positions) & present
-                rate, density = rate.where(~doubted, 0.5), density.where(~doubted, any_error(values - mean, deviation))
-            wariness = law.wariness(channels, match)
-            if law.haloed:
-                # Any bright error may be a skirt, so that the network gains nothing by foretelling one.
-                feared = any_error(values - mean, deviation) * (values > mean) * (match.masses[:, 2] > 0)
-                wariness = wariness.maximum(feared / (rate * density))
-            agreement = posterior.log_agreement(forecast, values - mean).where(present.all(0), posterior.NEVER)
+                rate, density = rate.where(~doubted, 0.5), density.where(~doubted, any_error(residual, deviation))
+            agreement = posterior.log_agreement(forecast, residual, present)
             corrupt_mass, causes = posterior.pattern_masses(density, rate, law.together, agreement)
         joint = fit.log_mass + corrupt_mass[:, None]
-        bits = posterior.pattern_bits(len(values), values.device)
-        wary = joint + (bits.T @ (wariness.log() * present))[:, None]
-        top = wary.detach().amax((0, 1))
-        # The clamps keep denormal numbers, which are very slow, out of the sums and the gradient.
-        log_likelihood = top + (wary - top).clamp_min(-30).exp().sum((0, 1)).log()
+        bits, log_likelihood = posterior.pattern_bits(len(values), values.device), None
+        if torch.is_grad_enabled():
+            wariness = law.wariness(channels, match, residual, deviation, rate * density)
+            log_likelihood = posterior.log_total(joint + (bits.T @ (wariness.log() * present))[:, None])
 
         with torch.no_grad():
             weight = (joint - joint.amax((0, 1))).clamp_min_(-30).exp_()

@@ -97,14 +97,24 @@ def pattern_masses(density: Tensor, rate: Tensor, together: Tensor, agreement: T
     return masses, causes.softmax(0)
 
 
-def log_agreement(forecast: Forecast, residual: Tensor) -> Tensor:
+def log_agreement(forecast: Forecast, residual: Tensor, present: Tensor) -> Tensor:
     """log chance that the later channels' residuals lie this near the first's, had one draw made them all."""
+    if len(residual) == 1:
+        return torch.zeros_like(residual[0])
     scale = (forecast.log_weight.exp() * forecast.scale).sum(1)
-    return log_cell_mass(residual[1:] - residual[0], 1 / scale[1:]).sum(0)
+    return log_cell_mass(residual[1:] - residual[0], 1 / scale[1:]).sum(0).where(present.all(0), NEVER)
+
+
+def log_total(joint: Tensor) -> Tensor:
+    """The sum over patterns and components. The clamp keeps out denormal numbers, which are very slow."""
+    top = joint.detach().amax((0, 1))
+    return top + (joint - top).clamp_min(-30).exp().sum((0, 1)).log()
 
 
 def expected_values(forecast: Forecast, factor_mean: Tensor, factor_variance: Tensor, limits: Tensor) -> Tensor:
     """(channels, patterns, components, batch): the mean of a channel that the pattern does not trust."""
+    if len(forecast.mean) == 1:  # no other channel can tell of this one, so every pattern expects the same
+        return clipped_mean(forecast.mean, forecast.scale, *limits[:, :, None])[:, None]
     loading = forecast.loading[:, None]
     mean = forecast.mean[:, None] + loading * factor_mean
     scale = (loading.square() * factor_variance + forecast.scale[:, None].square()).sqrt()

@@ -12,7 +12,7 @@ from unspeck.learning.mixture import Mixture
 from unspeck.learning.screen import DOUBT, screen, show_guides
 
 SWEEPS = 4
-BATCH = 8192
+BATCH = 3 * 2**12  # values
 MISLEADING = 0.1  # the chance that the frames before and after mislead
 UNSETTLED = 20  # a changed verdict reopens those of this many nearest neighbours
 
@@ -62,7 +62,7 @@ def settle(mixture: Mixture, canvas: Canvas, group: int, stale: Tensor, score: T
             continue
         stale.index_fill_(0, pending, False)
         suspects = canvas.suspects.new_empty(len(score), pending.numel())
-        for span in spans(pending.numel(), BATCH):
+        for span in spans(pending.numel(), BATCH // len(score)):
             positions = pending[span]
             verdict = mixture(canvas, group, positions, torch.zeros_like(positions))
             score.index_copy_(1, positions, verdict.evidence.corrupt)
@@ -76,7 +76,7 @@ def settle(mixture: Mixture, canvas: Canvas, group: int, stale: Tensor, score: T
 def consult_guides(mixture: Mixture, canvas: Canvas, group: int, score: Tensor, estimate: Tensor) -> None:
     """Let the frames before and after refine the estimates, and add to the doubt. They never take from it."""
     doubtful = (score > DOUBT).any(0).nonzero()[:, 0]
-    for span in spans(doubtful.numel(), BATCH):
+    for span in spans(doubtful.numel(), BATCH // len(score)):
         positions = doubtful[span]
         verdict = mixture(canvas, group, positions, torch.zeros_like(positions), guided=positions.numel())
         alone, guided = score[:, positions], verdict.evidence.corrupt
@@ -97,7 +97,7 @@ def fill_gaps(mixture: Mixture, canvas: Canvas, group: int, wanted: Tensor, esti
         waiting[where(waiting)] = ~on_rim & on_rim.any()  # a hole with no rim stays
         rim = kept(left, on_rim)
         filled = estimate[:, rim]
-        for span in spans(rim.numel(), BATCH):
+        for span in spans(rim.numel(), BATCH // len(wanted)):
             positions = rim[span]
             guided = positions.numel() if len(canvas.guides) else 0
             verdict = mixture(canvas, group, positions, torch.zeros_like(positions), guided=guided)

@@ -16,7 +16,7 @@ DOUBT = 0.01  # below this chance of corruption the screen has the last word
 FAINTEST = 1.5  # deviations: a smaller hit is lost in the noise, and not worth the network's time
 HALO_REACH = 3.0  # deviations
 HALOED = 40  # deviations, from which a hit's neighbours are taken to share in it
-CHUNK = 2**16  # values at a time, to stay in the cache
+CHUNK = 2**18  # values at a time, to stay in the cache
 ALL = slice(None)
 
 

@@ -50,7 +50,8 @@ def mark_runs(lines: NDArray, found: NDArray[np.bool_]) -> None:
         places = candidates[part]
         own = measure_runs(lines[*places.T].astype(float), bands_at(lines[..., :HEAD], places))
         # The line alone rules most of them out, at a tenth of the cost.
-        hopeful = (own.lengths >= SHORTEST_PART) | (own.exact & (own.lengths == length))
+        long, whole = own.lengths >= SHORTEST_PART, own.lengths == length
+        hopeful = np.where(own.exact, long | whole, long & whole)
         if hopeful.any():
             places, own = places[hopeful], Runs(*(field[hopeful] for field in own))
             dead, outermost = judge_runs(bands_at(lines, places), own)

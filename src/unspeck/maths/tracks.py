@@ -4,10 +4,14 @@ A track is straight, bright, sharper than any lens allows, and ragged, since a p
 A drawn line is as sharp, but is even. The network cannot tell: each pixel of a track foretells the next.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
+from unspeck.maths.chunks import chunks
 from unspeck.maths.robust import column_quantiles
 
 HEIGHT = 25  # in median steps between neighbours, as is the next
@@ -37,7 +41,7 @@ def find_tracks(frames: NDArray) -> NDArray[np.bool_]:
             if not np.any(np.fmax.reduce(planes, (1, 2)) - np.fmin.reduce(planes, (1, 2)) > bar):
                 continue
             ridges = ridges_in(planes, bar[:, None, None], REACH)
-            counts = np.count_nonzero(ridges, axis=(1, 2))
+            counts = np.array([np.count_nonzero(plane) for plane in ridges])
             for frame in np.flatnonzero((counts >= SHORTEST) & (counts < CROWDED * planes[0].size + 100)):
                 mark_tracks(planes[frame], ridges[frame], noise[frame], found[frame, ..., channel])
             raised = ridges_in(planes, bar[:, None, None], WIDEST_BLOB)
@@ -70,21 +74,39 @@ def ridges_in(planes: NDArray, bar: NDArray, reach: int) -> NDArray[np.bool_]:
     """Values more than `bar` above the ground on both sides, across rows or columns."""
     padded = np.pad(planes, ((0, 0), (reach, reach), (reach, reach)), constant_values=-np.inf)
     near, middle, far = slice(-2 * reach), slice(reach, -reach), slice(2 * reach, None)
-    ground = np.maximum(padded[:, near, middle], padded[:, far, middle])
-    np.minimum(ground, np.maximum(padded[:, middle, near], padded[:, middle, far]), out=ground)
-    return planes - ground > bar
+    ridges = np.empty(planes.shape, bool)
+    for rows in chunks(planes.shape[1], planes[:, 0].size):
+        band = padded[:, rows.start : rows.stop + 2 * reach]
+        ground = np.maximum(band[:, near, middle], band[:, far, middle])
+        np.minimum(ground, np.maximum(band[:, middle, near], band[:, middle, far]), out=ground)
+        np.greater(np.subtract(planes[:, rows], ground, out=ground), bar, out=ridges[:, rows])
+    return ridges
+
+
+def islands(mask: NDArray[np.bool_], fewest: int, *, corners: bool) -> Iterator[tuple[NDArray, NDArray]]:
+    """The rows and columns of each connected part of `fewest` pixels or more. It is for masks that are mostly empty."""
+    flat, stride = np.pad(mask, 1).ravel(), mask.shape[1] + 2
+    places = np.flatnonzero(flat)
+    onward = places + np.array([1, stride, stride - 1, stride + 1][: 2 + 2 * corners])[:, None]
+    linked = flat[onward]
+    edges = linked.nonzero()[1], places.searchsorted(onward[linked])
+    graph = coo_array((np.ones(len(edges[0]), bool), edges), shape=(len(places),) * 2)
+    labels = connected_components(graph, directed=False)[1]
+    large = np.flatnonzero(np.bincount(labels)[labels] >= fewest)
+    large = large[labels[large].argsort(kind="stable")]
+    for part in np.split(places[large], np.flatnonzero(np.diff(labels[large])) + 1) if len(large) else ():
+        yield np.divmod(part - stride - 1, stride)
 
 
 def mark_blobs(plane: NDArray, raised: NDArray[np.bool_], noise: float, found: NDArray[np.bool_]) -> None:
     """A blob has steep sides and a ragged top, or sides too steep for any lens. A saturated top is neither."""
-    labels = ndimage.label(raised)[0]
-    boxes = ndimage.find_objects(labels)
-    for label in np.flatnonzero(np.bincount(labels[raised]) >= SMALLEST_BLOB):
-        box = boxes[label - 1]
-        if max(span.stop - span.start for span in box) > WIDEST_BLOB + 2:
+    for island in islands(raised, SMALLEST_BLOB, corners=False):
+        ends = [(int(places.min()), int(places.max()) + 1) for places in island]
+        if max(stop - start for start, stop in ends) > WIDEST_BLOB + 2:
             continue
-        wider = tuple(slice(max(span.start - 2, 0), span.stop + 2) for span in box)
-        own = labels[wider] == label
+        wider = tuple(slice(max(start - 2, 0), stop + 2) for start, stop in ends)
+        own = np.zeros(plane[wider].shape, bool)
+        own[island[0] - wider[0].start, island[1] - wider[1].start] = True
         height = plane[wider].astype(float) - np.median(plane[wider][~own])
         top = height[own].max()
         core = own & (height > top / 2)
@@ -98,17 +120,11 @@ def mark_blobs(plane: NDArray, raised: NDArray[np.bool_], noise: float, found: N
 
 
 def mark_tracks(plane: NDArray, ridges: NDArray[np.bool_], noise: float, found: NDArray[np.bool_]) -> None:
-    labels = ndimage.label(ridges, np.ones((3, 3)))[0]
-    rows, columns = ridges.nonzero()
-    owners = labels[rows, columns]
-    order, sizes = owners.argsort(kind="stable"), np.bincount(owners)
-    ends = sizes.cumsum()
-    for label in np.flatnonzero(sizes >= SHORTEST):
-        own = order[ends[label - 1] : ends[label]]
-        if np.ptp(rows[own]) >= np.ptp(columns[own]):
-            mark_upright(plane, rows[own], columns[own], noise, found)
+    for rows, columns in islands(ridges, SHORTEST, corners=True):
+        if np.ptp(rows) >= np.ptp(columns):
+            mark_upright(plane, rows, columns, noise, found)
         else:
-            mark_upright(plane.T, columns[own], rows[own], noise, found.T)
+            mark_upright(plane.T, columns, rows, noise, found.T)
 
 
 def mark_upright(plane: NDArray, rows: NDArray, columns: NDArray, noise: float, found: NDArray[np.bool_]) -> None:
