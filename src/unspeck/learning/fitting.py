@@ -23,14 +23,14 @@ NOVICE_STEPS = 250  # until then the network is too poor to overrule the screen,
 VEILED_SHARE = 1 / 16
 MOST_VEILED = 1 / 3
 GUIDED_SHARE = 1 / 3
-DRAWS = {1: (1.1e6, 6.2e6), 2: (0.65e6, 4e6), 3: (0.45e6, 3.1e6)}  # by channels: for 512 x 512 pixels, and at most
+DRAWS = {1: (1.1e6, 0.9), 2: (0.7e6, 0.9), 3: (0.45e6, 1.15)}  # by channels: for 512 x 512 pixels, and the power of more
 PLAIN_HIT = 0.7  # the screen's chance from which a clustered hit teaches the network nothing
 
 
 def plan(pixels: int, channels: int) -> tuple[int, int]:
     """The steps and batch size that a sample of this many pixels can make use of."""
-    usual, most = DRAWS[min(channels, GROUP)]
-    draws = min(usual * (pixels / 512**2) ** 0.9, most)
+    usual, power = DRAWS[min(channels, GROUP)]
+    draws = min(usual * (pixels / 512**2) ** power, 6.2e6)
     batch_size = 512 * min(1 + int(draws / 1e6), 4)
     # In more passes the network would learn a small picture's noise by heart, and then flag what it had missed.
     return max(int(draws / batch_size), 500), min(batch_size, max(pixels // 32, 32))
