@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 import torch
 from sklearn.datasets import load_digits
+from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.neighbors import KNeighborsClassifier
 
 from unspeck import ContrastiveEncoder
 from unspeck.corruption import salt_and_pepper
 from unspeck.learning.contrast import Augmentation, contrastive_loss, mutual_neighbours, resemble_mirror_images, warp
 from unspeck.learning.lighting import even_out, is_unevenly_lit
+from unspeck.maths.readout import readout
 
 STILL = Augmentation(rotation=0, zoom=0, shift=0, flip=False)
 
@@ -84,3 +87,44 @@ def test_mirror_images_get_the_same_features_if_flips_are_allowed():
     model = ContrastiveEncoder(flip=True, max_iter=2, cleaning_steps=2, width=4).fit(X)
     pictures = torch.from_numpy(X[:, None] - np.float32(105))
     np.testing.assert_allclose(*(model.embedder_.embed(p, True) for p in (pictures, pictures.flip(3))), atol=1e-5)
+
+
+def test_a_view_is_blanked_in_one_square():
+    views = warp(torch.ones(50, 1, 20, 20), STILL._replace(erase=0.4), torch.Generator().manual_seed(0))[:, 0] == 0
+    heights, widths = views.any(2).sum(1), views.any(1).sum(1)
+    assert torch.equal(views.sum((1, 2)), heights * widths)
+    assert heights.max() == widths.max() == 8
+
+
+def test_shear_tilts_rows_and_leaves_columns():
+    generator, ramp = torch.Generator().manual_seed(0), torch.arange(12.0).expand(20, 1, 12, 12)
+    torch.testing.assert_close(warp(ramp, STILL._replace(shear=0.3), generator), ramp)
+    rises = warp(ramp.mT, STILL._replace(shear=0.3), generator)[:, 0, 6].diff().abs()
+    assert 0.2 < rises.max() <= 0.3
+
+
+@pytest.fixture
+def measurements():
+    rng, y = np.random.default_rng(0), np.arange(200) % 5
+    H = rng.normal(size=(200, 8)) @ rng.normal(size=(8, 8)) + rng.normal(size=(5, 8))[y]
+    return H - H.mean(axis=0), y
+
+
+@pytest.mark.parametrize("labels", [np.full(200, -1), np.arange(200)], ids=["no labels", "no classmates"])
+def test_the_readout_without_classes_is_partly_whitened_pca(measurements, labels):
+    H = measurements[0]
+    scores = PCA().fit_transform(H)
+    expected = (scores / np.sqrt(scores.var(axis=0) + scores[:, 200 // 32].var()))[:, :4]
+    np.testing.assert_allclose(np.abs(H @ readout(H, labels, 4)), np.abs(expected), atol=1e-6)
+
+
+def test_the_readout_with_labels_is_fishers(measurements, monkeypatch):
+    monkeypatch.setattr("unspeck.maths.readout.RIDGE", 0)
+    H, y = measurements
+    expected = LinearDiscriminantAnalysis(solver="eigen").fit_transform(H, y)
+    np.testing.assert_allclose(np.abs(H @ readout(H, y, 4)), np.abs(expected), atol=0.01)
+
+
+def test_the_readout_leaves_spare_features_at_zero(measurements):
+    H = measurements[0][:4] - measurements[0][:4].mean(axis=0)
+    assert readout(H, np.full(4, -1), 10).any(axis=0).tolist() == [True] * 3 + [False] * 7

@@ -28,6 +28,16 @@ from unspeck.maths.graphs import UNKNOWN
 from unspeck.maths.robust import spacing
 
 MAX_VALUES = 2**29  # of all the pictures, once shrunk
+READOUT_PICTURES = 2**14
+# With no labels, and with all. Labels keep like things apart where strong warps would run them together.
+AUTO = {
+    "rotation": (8, 15),
+    "zoom": (0.15, 0.45),
+    "shift": (0.06, 0.08),
+    "shear": (0, 0.3),
+    "erase": (0.4, 0.5),
+    "temperature": (0.3, 0.1),
+}
 CLEANER = "cleaner."
 
 
@@ -43,7 +53,9 @@ class ContrastiveEncoder(TrainedModel, Encoder):
     supervised : whether to use labels. The label -1 means unknown.
     n_components, width : the number of features, and the size of the first layer.
     resolution : larger pictures are shrunk to about this many pixels a side.
-    rotation, zoom, shift : the most that a view changes: in degrees, and the others as shares.
+    rotation, zoom, shift, shear : the most that a view changes: in degrees, and the others as shares.
+    erase : the side of the patch that is blanked in each view, as a share.
+        For these five, "auto" rises with the share of known labels.
     flip : whether a mirror image counts as the same thing. "auto" says so where pictures resemble their own
         mirror images, as objects and faces do, and digits do not.
     even_lighting : whether to divide out the lighting first. "auto" does so where it varies much between pictures.
@@ -56,12 +68,14 @@ class ContrastiveEncoder(TrainedModel, Encoder):
     """
 
     supervised: bool = False
-    n_components: int = 64
+    n_components: int = 128
     width: int = 24
     resolution: int = 32
-    rotation: float = 8.0
-    zoom: float = 0.15
-    shift: float = 0.06
+    rotation: float | str = "auto"
+    zoom: float | str = "auto"
+    shift: float | str = "auto"
+    shear: float | str = "auto"
+    erase: float | str = "auto"
     flip: bool | str = "auto"
     even_lighting: bool | str = "auto"
     temperature: float | str = "auto"
@@ -92,9 +106,8 @@ class ContrastiveEncoder(TrainedModel, Encoder):
         check_number("n_components", self.n_components, 1, 4096, whole=True)
         check_number("width", self.width, 1, 256, whole=True)
         check_number("resolution", self.resolution, 4, 256, whole=True)
-        check_number("rotation", self.rotation, 0, 180)
-        for name in ("zoom", "shift"):
-            check_number(name, getattr(self, name), 0, 2)
+        for name, most in {"rotation": 180, "zoom": 2, "shift": 2, "shear": 2, "erase": 1}.items():
+            check_number(name, getattr(self, name), 0, most, also=("auto",))
         check_number("temperature", self.temperature, 0.001, 100, also=("auto",))
         check_number("cleaning_steps", self.cleaning_steps, 1, 10**9, whole=True, also=("auto",))
 
@@ -112,7 +125,7 @@ class ContrastiveEncoder(TrainedModel, Encoder):
         self.cleaner_: MixtureAutoencoder = self._new_cleaner(0).set_state(facts["cleaner"], own)
         self.working_size_, self.levels_ = tuple(facts["working_size"]), arrays["levels"].reshape(2)
         self.black_ = arrays["black"].reshape(self.kind_.channels, 1, 1)
-        self.embedder_: Embedder = Embedder(self.kind_.channels, facts["width"], facts["size"])
+        self.embedder_: Embedder = Embedder(self.kind_.channels, facts["width"], facts["size"], facts.get("layered", False))
         set_weights(self.embedder_, arrays)
         return self
 
@@ -162,15 +175,21 @@ class ContrastiveEncoder(TrainedModel, Encoder):
         generator = torch.Generator().manual_seed(seed)
         self.embedder_ = network = Embedder(pictures.shape[1], self.width, self.n_components)
         initialise(network, generator)
-        self._plan(int(np.clip(30 * len(pictures) ** 0.5, 200, 3000)), 100)
-        auto = 0.1 + 0.2 * float(np.mean(labels == UNKNOWN))
-        self.temperature_ = auto if self.temperature == "auto" else float(self.temperature)
+        known = float(np.mean(labels != UNKNOWN))
+        self._plan(int((1 + known) * np.clip(30 * len(pictures) ** 0.5, 200, 3000)), 100)
+        most = {
+            name: float(np.interp(known, (0, 1), ends) if getattr(self, name) == "auto" else getattr(self, name))
+            for name, ends in AUTO.items()
+        }
+        self.temperature_ = most.pop("temperature")
         few = pictures[:: 1 + len(pictures) // 2048]
         self.flip_ = resemble_mirror_images(few) if self.flip == "auto" else bool(self.flip)
-        augmentation = Augmentation(self.rotation, self.zoom, self.shift, self.flip_)
+        augmentation = Augmentation(flip=self.flip_, **most)
         with self._on_device(network) as device:
             pictures = pictures.to(device)
             pairs = Pairs(pictures, labels, self.batch_size_, generator)
             objective = ContrastiveObjective(network, pictures, pairs, augmentation, self.temperature_)
             steps, self.loss_curve_ = train(network, objective, self._schedule(SPARING, seed, [pictures, labels]))
+            chosen = torch.randperm(len(pictures), generator=generator.manual_seed(seed))[:READOUT_PICTURES]
+            network.fit_readout(pictures[chosen], labels[chosen.numpy()], self.flip_)
         return steps

@@ -4,6 +4,7 @@ The loss is that of Khosla et al. 2020, "Supervised contrastive learning", eq. 2
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,28 +19,62 @@ from unspeck.learning.flow import spans
 from unspeck.learning.patches import Shuffled
 from unspeck.learning.ranks import BatchNorm, shared_out
 from unspeck.maths.graphs import UNKNOWN, neighbours, unit_rows
+from unspeck.maths.readout import readout
 
 PARTNERS = 2
 MIRROR_RANK = 0.06  # objects, faces and photographs gave 0.03 or less, and digits 0.13
 LARGEST_SEARCH = 2**14  # a larger collection is dealt into parts, so that the search does not grow as its square
 
 
-class Embedder(nn.Module):
-    """Four convolutions, pooled in quadrants, from (n, channels, height, width) to features of length 1."""
+def quadrants(x: Tensor) -> Tensor:
+    return functional.adaptive_avg_pool2d(x, 2).flatten(1)
 
-    def __init__(self, channels: int, width: int, size: int) -> None:
+
+class Embedder(nn.Module):
+    """Four convolutions, pooled in quadrants, from (n, channels, height, width) to features of length 1.
+
+    The loss sees a head on the last layer, which drops whatever the training pictures could be told apart without.
+    So the features are read from all the layers, if `layered`. That design also shrinks the pictures a layer sooner.
+    """
+
+    centre: Tensor
+    directions: Tensor
+
+    def __init__(self, channels: int, width: int, size: int, layered: bool = True) -> None:
         super().__init__()
-        self.design = {"width": width, "size": size}
+        self.design = {"width": width, "size": size, "layered": layered}
         sizes = [channels, width, 2 * width, 4 * width, 6 * width]
         self.layers = nn.Sequential()
-        for at in range(4):
-            convolution = Layer(sizes[at], sizes[at + 1], 3, 2 if at else 1, gain=2**0.5, bias=False)
+        for at, kernel in enumerate([*([(5, 2), (3, 1)] if layered else [(3, 1), (3, 2)]), (3, 2), (3, 2)]):
+            convolution = Layer(sizes[at], sizes[at + 1], *kernel, gain=2**0.5, bias=False)
             self.layers.extend(nn.Sequential(convolution, BatchNorm(sizes[at + 1]), nn.ReLU(inplace=True)))
         self.head = Layer(4 * sizes[-1], size)
+        if layered:
+            self.register_buffer("centre", torch.zeros(4 * sum(sizes[1:])))
+            self.register_buffer("directions", torch.zeros(len(self.centre), size))
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.layers(x.contiguous(memory_format=torch.channels_last))
-        return functional.normalize(self.head(functional.adaptive_avg_pool2d(x, 2).flatten(1)).float())
+        return functional.normalize(self.head(quadrants(x)).float())
+
+    def pooled_layers(self, x: Tensor) -> Tensor:
+        x, pooled = x.contiguous(memory_format=torch.channels_last), []
+        for layer in self.layers:
+            x = layer(x)
+            if isinstance(layer, nn.ReLU):
+                pooled.append(quadrants(x))
+        return torch.cat(pooled, 1)
+
+    @torch.no_grad()
+    def fit_readout(self, pictures: Tensor, labels: NDArray[np.intp], flip: bool) -> None:
+        self.eval()
+        H = torch.cat([both_ways(self.pooled_layers, run, flip) for run in pictures.split(128)])
+        self.centre.copy_(H.mean(0))
+        rows = (H - self.centre).double().cpu().numpy()
+        self.directions.copy_(torch.from_numpy(readout(rows, labels, self.design["size"])))
+
+    def read(self, x: Tensor) -> Tensor:
+        return (self.pooled_layers(x) - self.centre) @ self.directions if self.design["layered"] else self(x)
 
     @torch.no_grad()
     def embed(self, pictures: Tensor, flip: bool) -> NDArray[np.float32]:
@@ -47,8 +82,16 @@ class Embedder(nn.Module):
         self.eval()
         features = pictures.new_empty(pictures.shape[0], self.design["size"])
         for run in spans(pictures.shape[0], 128):
-            features[run] = self(pictures[run]) + (self(pictures[run].flip(3)) if flip else 0)
+            features[run] = both_ways(self.read, pictures[run], flip)
         return functional.normalize(features).cpu().numpy()
+
+
+def both_ways(function: Callable[[Tensor], Tensor], pictures: Tensor, flip: bool) -> Tensor:
+    return (function(pictures) + function(pictures.flip(3))) / 2 if flip else function(pictures)
+
+
+def both_ways(function: Callable[[Tensor], Tensor], pictures: Tensor, flip: bool) -> Tensor:
+    return (function(pictures) + function(pictures.flip(3))) / 2 if flip else function(pictures)
 
 
 class Augmentation(NamedTuple):
@@ -58,19 +101,22 @@ class Augmentation(NamedTuple):
     zoom: float  # as a share, along each axis apart
     shift: float  # as a share of the size
     flip: bool
+    shear: float = 0  # how far one side rises above the other, as a share of the height
+    erase: float = 0  # the side of a blanked patch, as a share of the size
 
 
 def warp(pictures: Tensor, most: Augmentation, generator: torch.Generator) -> Tensor:
     """A random view of each picture."""
-    dice = 2 * torch.rand(6, len(pictures), generator=generator, device=pictures.device) - 1
+    dice = 2 * torch.rand(9, len(pictures), generator=generator, device=pictures.device) - 1
     angle, (height, width) = dice[0] * math.radians(most.rotation), pictures.shape[2:]
     across, down = (1 + most.zoom) ** dice[1:3]
     across = across * dice[3].sign() if most.flip else across
     cosine, sine = angle.cos(), angle.sin() * (min(height, width) > 1)
     rows = [across * cosine, -sine * height / width, 2 * most.shift * dice[4]]
-    rows += [sine * width / height, down * cosine, 2 * most.shift * dice[5]]
+    rows += [sine * width / height + most.shear * dice[6], down * cosine, 2 * most.shift * dice[5]]
     grid = functional.affine_grid(torch.stack(rows, 1).view(-1, 2, 3), list(pictures.shape), align_corners=False)
-    return functional.grid_sample(pictures, grid, padding_mode="border", align_corners=False)
+    views = functional.grid_sample(pictures, grid, padding_mode="border", align_corners=False)
+    return views * ((grid - dice[7:].T[:, None, None]).abs().amax(3) >= most.erase)[:, None]
 
 
 def directions(pictures: Tensor, centre: Tensor) -> NDArray:
