@@ -182,7 +182,8 @@ def test_the_deep_robust_encoder_refills_its_inputs(exported):
 
 @pytest.mark.parametrize("both", [False, True])
 def test_the_contrastive_encoder_takes_any_size(exported, grey, both):
-    model = stored("contrastive")
+    fresh = unspeck.ContrastiveEncoder(max_iter=2, cleaning_steps=2, width=2, n_components=3, resolution=8)
+    model = fresh.fit(grey[1]) if both else stored("contrastive")
     model.flip_ = model.even_lighting_ = both
     run = exported(model)
     for height, width in [(6, 5), (37, 23), (1, 45)]:

@@ -125,7 +125,9 @@ class ContrastiveEncoder(TrainedModel, Encoder):
         self.cleaner_: MixtureAutoencoder = self._new_cleaner(0).set_state(facts["cleaner"], own)
         self.working_size_, self.levels_ = tuple(facts["working_size"]), arrays["levels"].reshape(2)
         self.black_ = arrays["black"].reshape(self.kind_.channels, 1, 1)
-        self.embedder_: Embedder = Embedder(self.kind_.channels, facts["width"], facts["size"], facts.get("layered", False))
+        self.embedder_: Embedder = Embedder(
+            self.kind_.channels, facts["width"], facts["size"], facts.get("layered", False)
+        )
         set_weights(self.embedder_, arrays)
         return self
 

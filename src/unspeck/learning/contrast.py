@@ -69,6 +69,8 @@ class Embedder(nn.Module):
     def fit_readout(self, pictures: Tensor, labels: NDArray[np.intp], flip: bool) -> None:
         self.eval()
         H = torch.cat([both_ways(self.pooled_layers, run, flip) for run in pictures.split(128)])
+        if flip:  # left and right then differ only by chance, so each takes their mean
+            H = H.view(len(H), -1, 2).mean(2).repeat_interleave(2, 1)
         self.centre.copy_(H.mean(0))
         rows = (H - self.centre).double().cpu().numpy()
         self.directions.copy_(torch.from_numpy(readout(rows, labels, self.design["size"])))
@@ -84,10 +86,6 @@ class Embedder(nn.Module):
         for run in spans(pictures.shape[0], 128):
             features[run] = both_ways(self.read, pictures[run], flip)
         return functional.normalize(features).cpu().numpy()
-
-
-def both_ways(function: Callable[[Tensor], Tensor], pictures: Tensor, flip: bool) -> Tensor:
-    return (function(pictures) + function(pictures.flip(3))) / 2 if flip else function(pictures)
 
 
 def both_ways(function: Callable[[Tensor], Tensor], pictures: Tensor, flip: bool) -> Tensor:
