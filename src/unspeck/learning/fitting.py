@@ -23,7 +23,7 @@ NOVICE_STEPS = 250  # until then the network is too poor to overrule the screen,
 VEILED_SHARE = 1 / 16
 MOST_VEILED = 1 / 3
 GUIDED_SHARE = 1 / 3
-DRAWS = {1: (1.1e6, 0.9), 2: (0.7e6, 0.9), 3: (0.45e6, 1.15)}  # by channels: for 512 x 512 pixels, and the power of more
+DRAWS = {1: (1.1e6, 0.9), 2: (0.7e6, 0.9), 3: (0.45e6, 1.15)}  # by channels: at 512 x 512, and how they grow
 PLAIN_HIT = 0.7  # the screen's chance from which a clustered hit teaches the network nothing
 
 
