@@ -1,5 +1,8 @@
 """Frames too large to hold whole. The limit is lowered here, so that small ones are cut up."""
 
+import errno
+import io
+import tempfile
 import tracemalloc
 
 import h5py
@@ -226,3 +229,17 @@ def test_a_trial_takes_one_band_of_a_large_frame(grey_model, tmp_path, monkeypat
     trial = run_trial(grey_model, find_images(tmp_path).stacks, 0)
     assert trial.values < 0.6 * TALL.size
     assert trial.outcomes["unspeck"].recall > 0.9
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.npz"])
+def test_a_full_temporary_folder_is_not_blamed_on_the_input(name, tmp_path, monkeypatch):
+    class Full(io.BytesIO):
+        def write(self, _):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    lower_limit(monkeypatch)
+    monkeypatch.setattr(tempfile, "TemporaryFile", Full)
+    Image.fromarray(TALL).save(tmp_path / "a.png")
+    np.savez_compressed(tmp_path / "a.npz", a=TALL)
+    with pytest.raises(unspeck.OutputError, match=r"No space left.*TMPDIR"):
+        open_image(tmp_path / name).sources[0].read(slice(0, 1), slice(0, 96))

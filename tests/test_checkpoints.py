@@ -140,3 +140,10 @@ def test_a_method_with_no_network_says_that_it_has_no_checkpoint(folder, path, t
     with unspeck.checkpoint(path):
         unspeck.RobustPCA().fit(SMALL[:10, :4, :4])
     assert "no checkpoint" in caplog.text
+
+
+def test_a_model_saved_under_the_name_of_the_checkpoint_stays(path):
+    frames = np.random.default_rng(0).integers(0, 256, (1, 32, 32), np.uint8)
+    with unspeck.checkpoint(path):
+        unspeck.save(model := unspeck.MixtureAutoencoder(max_iter=2, width=8).fit(frames), path)
+    np.testing.assert_array_equal(unspeck.load(path).transform(frames), model.transform(frames))

@@ -14,7 +14,7 @@ from astropy.wcs import WCS
 from pictures import frames_of, masks_of, noise, rewrite
 
 from unspeck import InputError
-from unspeck.io import formats, open_image, stored
+from unspeck.io import open_image, stored
 
 STACK = noise((5, 9, 11))
 
@@ -58,9 +58,10 @@ def test_a_wrong_name_lists_the_right_ones(tmp_path):
 
 
 def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch):
-    monkeypatch.setattr(formats, "find_spec", lambda name: None)
+    monkeypatch.setattr("unspeck.data.extras.find_spec", lambda name: None)
     (path := tmp_path / "a.h5").touch()
-    with pytest.raises(InputError, match=r"pip install 'unspeck\[hdf5\]'"):
+    monkeypatch.setattr("sys.executable", "/my env/python")
+    with pytest.raises(InputError, match=r"'/my env/python' -m pip install 'unspeck\[hdf5\]'"):
         open_image(path)
 
 

@@ -180,7 +180,7 @@ def test_a_scheduler_that_cannot_be_used_is_explained_before_any_work(folder, tm
         for address in (f"tcp://127.0.0.1:{closed.getsockname()[1]}", "nonsense://"):
             with pytest.raises(unspeck.InputError, match=f"Cannot reach a Dask scheduler at {address}"):
                 unspeck.clean_files(folder, tmp_path / "out", scheduler=address)
-        monkeypatch.setattr(workers, "find_spec", lambda name: None)
+        monkeypatch.setattr("unspeck.data.extras.find_spec", lambda name: None)
         with pytest.raises(unspeck.InputError, match=r"pip install 'unspeck\[dask\]'"):
             unspeck.clean_files(folder, tmp_path / "out", scheduler=address)
     assert not (tmp_path / "out").exists()

@@ -178,3 +178,15 @@ def test_an_error_in_the_cleaner_stops_the_run_and_blames_no_file(mixed, monkeyp
     assert not list(Path("run").rglob("*.partial"))
     frames = count_frames(monkeypatch, Capper)
     assert (len(run().files), sum(frames)) == (4, 3)
+
+
+def test_the_record_can_lie_in_a_folder_named_like_a_uri(mixed):
+    assert len(clean_files("raw", "file:out", Capper()).files) == 4
+
+
+def test_no_result_lands_in_the_input_folder_from_the_one_above():
+    Path("raw/raw").mkdir(parents=True)
+    np.save("raw/raw/a.npy", noise((30, 30), "u1"))
+    with pytest.raises(OutputError, match="is the input folder"):
+        clean_files("raw", ".", Capper())
+    assert os.listdir("raw") == ["raw"]

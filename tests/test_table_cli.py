@@ -96,8 +96,8 @@ def test_each_table_of_a_folder_is_cleaned_as_it_would_be_alone():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("-o in --overwrite", "in the input folder"),
-        ("-o out --changes in/deep", "in the input folder"),
+        ("-o in --overwrite", "is the input folder"),
+        ("-o out --changes in/deep", "is the input folder"),
         ("-o out.csv", "Name a folder"),
         ("-o out --report r.html", "Name a folder"),
     ],
@@ -112,6 +112,14 @@ def test_a_folder_needs_folders_elsewhere(options, message):
 def test_tables_beside_a_picture_do_not_make_a_folder_of_tables():
     np.save("in/deep/picture.npy", np.zeros((8, 8)))
     assert "only for a table" in run("clean in -o out --skip a").stderr
+
+
+def test_no_list_lands_in_the_input_folder_from_the_one_above():
+    Path("in/in").mkdir(parents=True)
+    shutil.copy("data.csv", "in/in/a.csv")
+    Path("in/a.changes.csv").write_text("precious")
+    assert "is the input folder" in run("clean in -o . --overwrite").stderr
+    assert Path("in/a.changes.csv").read_text() == "precious"
 
 
 KILLED_IN_THE_SECOND_TABLE = """

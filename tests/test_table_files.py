@@ -19,7 +19,6 @@ from pyarrow import parquet
 
 from unspeck import InputError, OutputError, clean_table, clean_table_file
 from unspeck.data import table as table_module
-from unspeck.io import formats
 from unspeck.io.tables import delimited, opening, workbook
 from unspeck.io.tables.notation import parse, parse_column, spell
 
@@ -258,7 +257,7 @@ def test_inputs_and_earlier_results_are_safe(tmp_path):
 
 
 def test_a_missing_extra_gives_the_command(tmp_path, monkeypatch):
-    monkeypatch.setattr(formats, "find_spec", lambda name: None)
+    monkeypatch.setattr("unspeck.data.extras.find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"pip install 'unspeck\[tables\]'"):
         cleaned(tmp_path, b"x", "in.parquet")
 

@@ -2,11 +2,10 @@
 
 import os
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from unspeck.data.errors import InputError
+from unspeck.data.extras import require
 from unspeck.io.image_file import ImageFile
 
 SUPPORTED = "PNG, TIFF, JPEG, BMP, PGM, PPM, WebP, NPY, NPZ, FITS, HDF5, zarr or video"
@@ -21,8 +20,8 @@ class Format(NamedTuple):
     extra: tuple[str, str] | None = None  # its name, and the library that it installs
 
     def load(self, path: Path) -> type[ImageFile]:
-        if self.extra and find_spec(self.extra[1]) is None:
-            raise InputError(f"{path} needs {self.extra[1]}. Install it with: pip install 'unspeck[{self.extra[0]}]'")
+        if self.extra:
+            require(*self.extra, job=path)
         return getattr(import_module(f"unspeck.io.{self.module}"), self.reader)
 
 

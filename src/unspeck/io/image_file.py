@@ -1,7 +1,6 @@
 """What every format provides."""
 
 import math
-import tempfile
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -15,12 +14,12 @@ from numpy.typing import NDArray
 
 from unspeck.data.axes import Layout
 from unspeck.data.bands import EVERY_ROW
-from unspeck.data.errors import InputError
+from unspeck.data.errors import InputError, UnspeckError
 from unspeck.data.patches import Patch
 from unspeck.data.scaling import cast
 from unspeck.data.source import Source, with_gaps
 from unspeck.io.palette import Palette
-from unspeck.io.pieces import Frames, Mapped
+from unspeck.io.pieces import Frames, Mapped, temporary_copy
 
 MAX_FRAMES = 2**24
 MAX_VALUES = 2**42
@@ -35,7 +34,7 @@ def reading(path: Path) -> Iterator[None]:
     """Turn any failure to read `path` into advice. Decoders raise nearly every kind of error on damaged files."""
     try:
         yield
-    except InputError:
+    except UnspeckError:
         raise
     except Exception as error:
         if isinstance(error, OSError) and error.strerror:
@@ -135,11 +134,9 @@ class FileSource(Source):
 
 @lru_cache(maxsize=4)  # a frame, those on either side, and the one that is being written
 def spooled(source: FileSource, frame: int) -> Mapped:
-    file = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts as long as its map
+    file = temporary_copy(np.ascontiguousarray(piece, source.dtype).data for piece in source.frame_in_pieces(frame))
     mapped = Mapped(file, source.dtype, (1, *source.shape[1:]))
     weakref.finalize(mapped, file.close)
-    for piece in source.frame_in_pieces(frame):
-        np.asarray(piece, source.dtype).tofile(file)
     return mapped
 
 

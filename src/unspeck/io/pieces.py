@@ -1,7 +1,9 @@
 """Arrays that are never held whole: streams of their pieces, and files that are mapped a little at a time."""
 
 import math
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Literal
@@ -10,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unspeck.data.axes import Index
+from unspeck.data.errors import OutputError
 
 MAPPED_BYTES = 2**26
 
@@ -48,6 +51,32 @@ class Tape:
             self.left = next(self.pieces).reshape(-1)
         part, self.left = self.left[:most], self.left[most:]
         return part
+
+
+@contextmanager
+def using_temporary_folder() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(
+            f"Cannot write in the temporary folder: {error.strerror or error}. Set TMPDIR to a folder with room."
+        ) from error
+
+
+def temporary_copy(pieces: Iterable[bytes | memoryview]) -> IO[bytes]:
+    """A nameless file, for the caller to close. A failure to write it is not blamed on the file that is being read."""
+    with using_temporary_folder():
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+    try:
+        for piece in pieces:
+            with using_temporary_folder():
+                file.write(piece)
+                file.flush()
+    except BaseException:
+        with suppress(OSError):
+            file.close()
+        raise
+    return file
 
 
 @dataclass

@@ -1,7 +1,6 @@
 """Stacks that a file stores as one array with any axes: reading them as frames, and putting frames back in order."""
 
 import math
-import shutil
 import tempfile
 import weakref
 from abc import abstractmethod
@@ -19,7 +18,7 @@ from unspeck.data.axes import Layout
 from unspeck.data.bands import EVERY_ROW, is_large, row_runs
 from unspeck.data.source import BLOCK_VALUES, SLAB_BYTES
 from unspeck.io.image_file import FileSource
-from unspeck.io.pieces import Frames, Mapped, Tape, up_to
+from unspeck.io.pieces import Frames, Mapped, Tape, temporary_copy, up_to
 
 TALLEST_CHUNK = 128  # rows. Bands would decode taller ones again and again, so their frame is decoded once
 
@@ -124,11 +123,9 @@ class Unpacked:
     """A nameless copy of a compressed stream, which could otherwise be read only from its start."""
 
     def __init__(self, opener: Opener) -> None:
-        self.file = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts as long as this object
-        weakref.finalize(self, self.file.close)
         with opener() as stream:
-            shutil.copyfileobj(stream, self.file)
-        self.file.flush()
+            self.file = temporary_copy(iter(lambda: stream.read(2**20), b""))
+        weakref.finalize(self, self.file.close)
 
 
 latest_unpacked = lru_cache(maxsize=1)(Unpacked)

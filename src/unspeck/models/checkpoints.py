@@ -4,7 +4,7 @@ import json
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from unspeck.learning import ranks
 from unspeck.learning.checkpoints import CHECKPOINT, Checkpoint, Saved, digest
 
 SECONDS = 30.0
+KEY = "unspeck checkpoint"
 
 logger = logging.getLogger(__name__)
 
@@ -44,15 +45,21 @@ def checkpoint(path: str | os.PathLike[str], *, seconds: float = SECONDS) -> Ite
         CHECKPOINT.reset(token)
     if not keeper.stages:
         logger.warning("No network was trained, so there was no checkpoint.")
-    elif writes:
+    elif writes and is_checkpoint(path):  # and not a model that was saved under the same name
         with writing(path):
             path.unlink(missing_ok=True)
+
+
+def is_checkpoint(path: Path) -> bool:
+    with suppress(OSError, safetensors.SafetensorError), safetensors.safe_open(path, "pt") as file:
+        return KEY in (file.metadata() or {})
+    return False
 
 
 def write(path: Path, saved: Saved) -> None:
     copies = [tensor.to("cpu", copy=True, memory_format=torch.contiguous_format) for tensor in saved.tensors]
     text = json.dumps(saved.stages)
-    header = {"unspeck checkpoint": text, "digest": digest([text, copies])}
+    header = {KEY: text, "digest": digest([text, copies])}
     with new_file(path, overwrite=True) as stream:
         stream.write(safetensors.torch.save({str(place): copy for place, copy in enumerate(copies)}, header))
         stream.flush()
@@ -63,7 +70,7 @@ def read(path: Path) -> Saved:
     try:
         with safetensors.safe_open(path, "pt") as file:
             header = file.metadata() or {}
-            text = header["unspeck checkpoint"]
+            text = header[KEY]
             tensors = [file.get_tensor(str(place)).clone() for place in range(len(file.keys()))]
         if digest([text, tensors]) != header["digest"]:
             raise ValueError("its digest differs")

@@ -24,13 +24,21 @@ def renamed(name: Path, suffix: str | None) -> Path:
     return name if suffix in (None, name.suffix.lower()) else name.with_suffix(suffix or "")
 
 
+def refuse_inside(root: Path, folder: Path, names: Iterable[Path]) -> None:
+    """No result goes into the input folder, as that of raw/raw/a.png would if the output were the folder above."""
+    if not os.path.isdir(root):
+        return
+    for place in [folder, *(folder / parent for parent in sorted({name.parent for name in names}))]:
+        if real(place).is_relative_to(real(root)):
+            raise OutputError(
+                f"{place} is the input folder, or inside it. Inputs are never changed: choose a folder elsewhere."
+            )
+
+
 def mirror(found: Collection, folder: Path, suffix_of: Callable[[ImageFile], str | None]) -> dict[Path, Path]:
     """The same names under `folder`. Where a new ending would make two alike, it is added to the old: a.jpg.png."""
-    if os.path.isdir(found.root) and real(folder).is_relative_to(real(found.root)):
-        raise OutputError(
-            f"{folder} is the input folder, or inside it. Inputs are never changed: choose a folder elsewhere."
-        )
     names = {file: (name := found.name_of(file.path), renamed(name, suffix_of(file))) for file in found.files}
+    refuse_inside(found.root, folder, (old for old, _ in names.values()))
     uses = Counter(str(new).lower() for _, new in names.values())  # some file systems ignore case
     return {
         file.path: folder / (new if new == old or uses[str(new).lower()] == 1 else f"{old}{new.suffix}")

@@ -138,7 +138,8 @@ class Journal:
             with writing(self.folder.parent):
                 self.folder.mkdir(parents=True, exist_ok=True)
             with self._in_use():
-                database = sqlite3.connect(self.folder / "journal.sqlite", timeout=0)
+                # SQLite would take a relative name that starts with "file:" for a URI.
+                database = sqlite3.connect(self.folder.absolute() / "journal.sqlite", timeout=0)
                 try:
                     database.executescript(SET_UP)
                 except sqlite3.Error:

@@ -8,7 +8,7 @@ from typing import Any
 
 from unspeck.data.errors import InputError, OutputError
 from unspeck.estimators.model import Model
-from unspeck.workflow.destinations import real
+from unspeck.workflow.destinations import refuse_inside
 from unspeck.workflow.table_files import Targets, sole_writer, survey, write_results
 
 
@@ -23,12 +23,11 @@ def place_tables(
     root: Path, tables: list[Path], output: Path, changes: Path | None, unusual: Path | None, report: Path | None
 ) -> dict[Path, Targets]:
     """The same names under each folder. Tables that differ only in their endings keep them: a.xlsx.changes.csv."""
+    names = {path: path.relative_to(root) for path in tables}
     for folder in filter(None, (output, changes, unusual, report)):
-        if real(folder).is_relative_to(real(root)):
-            raise OutputError(f"{folder} is in the input folder. Inputs are never changed: choose a folder elsewhere.")
+        refuse_inside(root, folder, names.values())
         if folder.suffix.lower() in (".csv", ".html") and not folder.is_dir():
             raise OutputError(f"Each table of a folder has its own results. Name a folder in place of {folder}.")
-    names = {path: path.relative_to(root) for path in tables}
     uses = Counter(str(name.with_suffix("")).lower() for name in names.values())
     places = {}
     for path, name in names.items():

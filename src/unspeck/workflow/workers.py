@@ -8,13 +8,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from importlib.util import find_spec
 from typing import Any
 
 from numpy.typing import NDArray
 
 from unspeck.data.bands import Band
 from unspeck.data.errors import InputError, UnspeckError
+from unspeck.data.extras import require
 from unspeck.data.patches import Patch
 from unspeck.data.repair import Repairs, repair_unit
 from unspeck.data.units import Beyond
@@ -104,8 +104,7 @@ def workers_at(scheduler: str | None) -> Iterator[Workers]:
         return
     if not isinstance(scheduler, str) or not scheduler.strip():
         raise InputError(f"scheduler is {scheduler!r}. Give its address, such as tcp://host:8786.")
-    if find_spec("distributed") is None:
-        raise InputError("A scheduler needs Dask. Install it with: pip install 'unspeck[dask]'")
+    require("dask", "distributed", job="A scheduler")
     import dask.config
     import distributed
 

@@ -8,14 +8,14 @@ import copy
 import os
 from functools import partial
 from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from unspeck.data.errors import InputError, OutputError
+from unspeck.data.errors import OutputError
+from unspeck.data.extras import require
 from unspeck.data.source import ArraySource
 from unspeck.estimators.model import Model
 from unspeck.io.atomic import new_file, refuse_existing
@@ -33,8 +33,7 @@ def export_onnx(model: Model, path: str | os.PathLike[str], *, overwrite: bool =
 
 def write_graph(model: Model, path: Path, overwrite: bool) -> dict[str, Any]:
     """Export, and describe the file's inputs and outputs."""
-    if find_spec("onnx") is None:
-        raise InputError("Export needs onnx. Install it with: pip install 'unspeck[onnx]'")
+    require("onnx", "onnx", job="Export")
     from unspeck.models.export.graph import described
     from unspeck.models.export.outputs import check_exportable, input_shape, limits_of, outputs_of
     from unspeck.models.export.recording import record
