@@ -25,5 +25,7 @@ benchmark: install
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[benchmarks]"
 	$(BIN)/python benchmarks/peers.py
 	$(BIN)/python benchmarks/commands.py
+	$(BIN)/python benchmarks/training.py
 	$(BIN)/python benchmarks/solvers.py
+	$(BIN)/python benchmarks/estimators.py
 	$(BIN)/python benchmarks/encoders.py
