@@ -47,6 +47,14 @@ def test_stuck_lines_are_found_whole_and_nothing_else(seed, rate):
     np.testing.assert_array_equal(found, planted)
 
 
+def test_a_row_across_a_blank_sky_is_dead_only_beside_one_that_crosses_the_picture():
+    frame = CAMERA.copy()
+    frame[:30], frame[10] = 255, 0
+    assert not on_plane(dead_lines, frame).any()
+    frame[90] = 0
+    assert np.flatnonzero(on_plane(dead_lines, frame).any(axis=1)).tolist() == [10, 90]
+
+
 def test_a_column_that_dies_part_way_and_one_that_keeps_its_read_noise_are_found():
     frame, planted = sky(0, (200, 96)) + 300, np.zeros((200, 96), bool)
     frame[90:, 20], frame[:, 60] = 0, np.random.default_rng(0).normal(100, 3, 200)

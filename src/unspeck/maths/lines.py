@@ -54,10 +54,10 @@ def mark_runs(lines: NDArray, found: NDArray[np.bool_]) -> None:
         hopeful = np.where(own.exact, long | whole, long & whole)
         if hopeful.any():
             places, own = places[hopeful], Runs(*(field[hopeful] for field in own))
-            dead, outermost = judge_runs(bands_at(lines, places), own)
-            runs += zip(*places[dead].T, own.level[dead, 0], own.lengths[dead], outermost[dead], strict=True)
-    # A picture's own border looks the same, so the outermost lines need a like line within the frame.
-    witnessed = {(frame, channel, level) for frame, channel, _, level, _, outermost in runs if not outermost}
+            dead, unproven = judge_runs(bands_at(lines, places), own)
+            runs += zip(*places[dead].T, own.level[dead, 0], own.lengths[dead], unproven[dead], strict=True)
+    # A picture's border looks the same, as does a rule on a flat ground, so those need a like line that is proven.
+    witnessed = {(frame, channel, level) for frame, channel, _, level, _, unproven in runs if not unproven}
     for frame, channel, line, level, length, _ in runs:
         found[frame, channel, line, :length] |= (frame, channel, level) in witnessed
 
@@ -88,7 +88,7 @@ def measure_runs(lines: NDArray, heads: NDArray) -> Runs:
 
 
 def judge_runs(bands: NDArray, runs: Runs) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """Whether the run in the middle line of each band is dead, and whether it is at the frame's edge."""
+    """Whether the run in the middle line of each band looks dead, and whether it could still be part of the picture."""
     middle, length, index = WIDEST + 1, bands.shape[-1], np.arange(len(bands))
     level, exact, tolerance, lengths = runs
     alike = np.abs(bands - level[..., None]) <= tolerance[..., None]
@@ -119,4 +119,4 @@ def judge_runs(bands: NDArray, runs: Runs) -> tuple[NDArray[np.bool_], NDArray[n
     long, whole = lengths >= SHORTEST_PART, lengths == length
     stuck = exact & (whole | (long & (dark | bright)))
     dead = ~exact & long & whole & dark & (skirt < WOBBLE * gap) & (up + down == 2)
-    return thin & varied & ridge & (stuck | dead), (top | bottom)[:, 0]
+    return thin & ridge & (stuck | dead) & (varied | whole), (top | bottom)[:, 0] | ~varied
