@@ -60,6 +60,8 @@ def batches(blocks: Sequence[NDArray], packing: Packing) -> Iterator[Batch]:
         shape = (max(item[2] for item in alike), max(item[3] for item in alike), blocks[0].shape[3])
         ends = np.cumsum([len(blocks[item[0]]) for item in alike])
         size = max(1, packing.batch_values // int(np.prod(shape)))
+        if size // 2 < ends[-1] <= 2 * size:
+            size = -(-int(ends[-1]) // 2)  # two like batches, for two cores
         for start in range(0, ends[-1], size):
             stop, members = min(start + size, ends[-1]), []
             for index in range(ends.searchsorted(start, "right"), ends.searchsorted(stop) + 1):

@@ -36,7 +36,7 @@ from unspeck.learning.summary import summarise
 from unspeck.learning.threads import on_cores
 
 HALOED = "law.haloed"
-PACKING = Packing(planes=2, halo=16, grid=2, size_class=32, batch_values=2**19)
+PACKING = Packing(planes=2, halo=16, grid=2, size_class=32, batch_values=2**20)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

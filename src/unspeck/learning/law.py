@@ -112,7 +112,7 @@ class CorruptionLaw(nn.Module):
     def find_backgrounds(self, values: Tensor) -> None:
         """A limit is a background if much of the sample, (channels, n), lies there, and mostly by right."""
         shares = (values[:, None] == self.limits[..., None]).sum(-1) / (~values.isnan()).sum(-1, keepdim=True)
-        stuck = self.as_stuck(slice(None), self.limits)[1]
+        stuck = self.as_stuck(slice(None), self.limits)
         self.background[:] = (shares > BACKGROUND_SHARE) & (shares > 2 * stuck)
 
     def suspects(self, channels: slice, values: Tensor, chance: Tensor) -> Tensor:
@@ -135,17 +135,21 @@ class CorruptionLaw(nn.Module):
 
     def match(self, channels: slice, values: Tensor, expected: Tensor) -> Match:
         """Look up finite `values`, (channels, batch), whose clean values should be near `expected`."""
-        there, stuck = self.as_stuck(channels, values)
-        level = torch.arange(STUCK_LEVELS, dtype=self.rates.dtype, device=values.device) @ there
-        parts = (level, stuck), self.as_random(channels, values), self.as_hit(channels, values - expected)
+        level = flags(
+            torch.gt, values[:, None].expand(-1, STUCK_LEVELS - 1, -1), self.lower[channels, : STUCK_LEVELS - 1, None]
+        )
+        stuck = level.sum(1), self.as_stuck(channels, values)
+        parts = stuck, self.as_random(channels, values), self.as_hit(channels, values - expected)
         bins, masses = (torch.stack(column, dim=1) for column in zip(*parts, strict=True))
         return Match(bins.long(), masses)
 
-    def as_stuck(self, channels: slice, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Whether each value is at each stuck level, (channels, levels, batch), and the mass of its level."""
-        levels, rates = (table[channels, :STUCK_LEVELS, None] for table in (self.lower, self.rates))
-        there = flags(torch.eq, values[:, None].expand(-1, STUCK_LEVELS, -1), levels)
-        return there, (there * rates).sum(1)
+    def as_stuck(self, channels: slice, values: Tensor) -> Tensor:
+        """The mass of each value's stuck level, or 0."""
+        levels, rates = (table[channels, :STUCK_LEVELS].T[..., None] for table in (self.lower, self.rates))
+        mass, there = torch.zeros_like(values), torch.empty_like(values)
+        for level, rate in zip(levels, rates, strict=True):
+            mass.addcmul_(torch.eq(values, level, out=there), rate)
+        return mass
 
     def as_random(self, channels: slice, values: Tensor) -> tuple[Tensor, Tensor]:
         """Each value's bin, as a float, and its mass."""

@@ -12,7 +12,7 @@ from unspeck.learning.mixture import Mixture
 from unspeck.learning.screen import DOUBT, screen, show_guides
 
 SWEEPS = 4
-BATCH = 3 * 2**12  # values
+BATCH = 3 * 2**13  # values
 MISLEADING = 0.1  # the chance that the frames before and after mislead
 UNSETTLED = 20  # a changed verdict reopens those of this many nearest neighbours
 

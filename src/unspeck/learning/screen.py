@@ -16,7 +16,7 @@ DOUBT = 0.01  # below this chance of corruption the screen has the last word
 FAINTEST = 1.5  # deviations: a smaller hit is lost in the noise, and not worth the network's time
 HALO_REACH = 3.0  # deviations
 HALOED = 40  # deviations, from which a hit's neighbours are taken to share in it
-CHUNK = 2**18  # values at a time, to stay in the cache
+CHUNK = 2**18  # values at a time: fewer stay in the cache, but make threads queue for the interpreter
 ALL = slice(None)
 
 
@@ -28,9 +28,9 @@ def median_of_five(line: Tensor, step: int) -> Tensor:
         for filled in (line.nan_to_num(end, end, end) for end in (torch.inf, -torch.inf))
     )
     # The least and the greatest of the outer four cannot be the median.
-    second = maximum(minimum(tops[0], tops[4]), minimum(tops[1], tops[3]))
-    third = minimum(maximum(bottoms[0], bottoms[4]), maximum(bottoms[1], bottoms[3]))
-    return tops[2].clamp(minimum(second, third), maximum(second, third))
+    second = minimum(tops[0], tops[4]).clamp_min_(minimum(tops[1], tops[3]))
+    third = maximum(bottoms[0], bottoms[4]).clamp_max_(maximum(bottoms[1], bottoms[3]))
+    return maximum(second, third).clamp_max_(tops[2]).clamp_min_(second.clamp_max_(third))
 
 
 def local_median(flat: Tensor, stride: int, spacing: int) -> Tensor:
@@ -92,7 +92,7 @@ def chances(outlines: list[Outline], law: CorruptionLaw) -> Tensor:
     size = CHUNK // len(score) if score.is_cpu else score.shape[1]
     for part in spans(score.shape[1], size):
         values = outlines[0].values[:, part].nan_to_num()
-        replaced, at_limit = law.as_stuck(ALL, values)[1].add_(law.as_random(ALL, values)[1]), at_limits(law, values)
+        replaced, at_limit = law.as_stuck(ALL, values).add_(law.as_random(ALL, values)[1]), at_limits(law, values)
         for outline in outlines:
             hit = law.as_hit(ALL, values - outline.level[:, part])[1]
             score[:, part].clamp_min_(outline[part].chance(law, replaced, hit, at_limit))

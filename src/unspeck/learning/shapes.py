@@ -145,7 +145,7 @@ def saturated(canvas: Canvas, law: CorruptionLaw, channel: int) -> tuple[Tensor,
     """
     values, limits, window = canvas.values[channel], law.limits[channel], len(NEIGHBOURS)
     found, deep = (torch.zeros_like(canvas.suspects[channel]) for _ in range(2))
-    rates = law.as_stuck(slice(channel, channel + 1), limits[None])[1][0]
+    rates = law.as_stuck(slice(channel, channel + 1), limits[None])[0]
     for limit, rate in zip(limits.tolist(), rates.tolist(), strict=True):
         if rate > DENSE:
             there = flags(torch.eq, values, limit).bool()
