@@ -1,4 +1,7 @@
-"""The time and peak memory of `unspeck clean` on very large inputs. Run it on Linux, with 15 GiB of free disk."""
+"""The time and peak memory of `unspeck clean` on very large inputs, with its fit, masks and a report.
+
+Run it on Linux, with 15 GiB of free disk.
+"""
 
 import argparse
 import os
@@ -78,20 +81,15 @@ def main() -> None:
     parser.add_argument("--max-iter", help="Cut each fit short, to try the rest.")
     given = parser.parse_args()
     settings = ["--set", f"max_iter={given.max_iter}"] if given.max_iter else []
-    print("| Input | Command | Seconds | CPU seconds | Peak MiB |\n|---|---|--:|--:|--:|")
+    print("| Input | Seconds | CPU seconds | Peak MiB |\n|---|--:|--:|--:|")
     for title, name, full, dtype in map(CASES.get, given.case or CASES):
         shape = scaled(full, given.scale)
-        jobs = {
-            "`fit`": ["fit", name, "-o", "model", *settings],
-            "`clean --model`": ["clean", name, "-o", "first", "--model", "model"],
-            "`clean --masks --report`": ["clean", name, "-o", "second", "--masks", "m", "--report", "r", *settings],
-        }
         with tempfile.TemporaryDirectory() as folder:
             with ProcessPoolExecutor(1) as maker:  # a child's peak starts from its parent's
                 maker.submit(make_input, Path(folder, name), shape, dtype).result()
             size = " x ".join(f"{length:,}" for length in shape[shape[0] == 1 :])
-            for job, arguments in jobs.items():
-                print(f"| {title}, {size} | {job} | {measure(folder, *arguments)} |", flush=True)
+            figures = measure(folder, "clean", name, "-o", "out", "--masks", "masks", "--report", "report", *settings)
+            print(f"| {title}, {size} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

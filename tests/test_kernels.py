@@ -7,6 +7,7 @@ from scipy import ndimage
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from unspeck.estimators import mixture
 from unspeck.learning import kernels
 from unspeck.learning.canvas import NEIGHBOURS, Canvas
 from unspeck.learning.shapes import component_sizes
@@ -75,3 +76,16 @@ def test_component_sizes_agree_with_scipy(edges):
     labels = connected_components(coo_array((np.ones(edges), (starts, ends)), shape=(400, 400)), directed=False)[1]
     sizes = component_sizes(400, torch.from_numpy(starts), torch.from_numpy(ends))
     assert sizes.tolist() == np.bincount(labels)[labels].tolist()
+
+
+def test_cleaning_on_several_threads_equals_cleaning_on_one(grey, grey_model, monkeypatch):
+    monkeypatch.setattr(mixture, "PACKING", mixture.PACKING._replace(batch_values=1))
+    before, results = torch.get_num_threads(), []
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            results.append(grey_model.transform(grey[1]))
+    finally:
+        torch.set_num_threads(before)
+    assert (results[0] != grey[1]).any()
+    np.testing.assert_array_equal(*results)
