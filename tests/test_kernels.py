@@ -89,3 +89,12 @@ def test_cleaning_on_several_threads_equals_cleaning_on_one(grey, grey_model, mo
         torch.set_num_threads(before)
     assert (results[0] != grey[1]).any()
     np.testing.assert_array_equal(*results)
+
+
+def test_blocks_that_are_joined_get_what_each_would_alone(grey, grey_model):
+    frames = grey[1][..., None]
+    blocks = [frames[:1, :40], frames[1:, :40], frames[:1, :30], frames[2:, :40], frames[:1, 40:80]]
+    for block, together in zip(blocks, grey_model.repair(blocks), strict=True):
+        (alone,) = grey_model.repair([block])
+        np.testing.assert_array_equal(together.mask, alone.mask)
+        np.testing.assert_allclose(together.data, alone.data, atol=1)

@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, groupby
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -109,6 +110,19 @@ def repair_unit(cleaner: Repairs, blocks: Sequence[NDArray], beyond: Beyond, ban
             return cleaner.repair(blocks, beyond)
         (repair,) = cleaner.for_band(band).repair(blocks, beyond)
     return [Repair(*(part[:, band.inner] for part in vars(repair).values()))]
+
+
+def stacked(repair: Repairer, blocks: Sequence[NDArray], beyond: Beyond) -> list[Repair]:
+    """`repair`, with each run of like blocks joined into one, since a small file costs less than a call."""
+    runs = [list(run) for _, run in groupby(blocks, lambda block: (block.shape[1:], block.dtype))]
+    if len(runs) == len(blocks):
+        return repair(blocks, beyond)
+    repairs = []
+    for run, whole in zip(runs, repair([np.concatenate(run, dtype=run[0].dtype) for run in runs], beyond), strict=True):
+        for block, end in zip(run, accumulate(map(len, run)), strict=True):
+            own = slice(end - len(block), end)
+            repairs.append(Repair(block, whole.data[own], whole.mask[own], whole.score[own]))
+    return repairs
 
 
 def repair_stream(repair: Repairer, blocks: Iterable[tuple[Label, NDArray]]) -> Iterator[tuple[Label, Repair]]:

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from unspeck.data.census import Corruption
 from unspeck.data.mosaic import to_mosaic
 from unspeck.data.packing import Batch, Packing, Planes, map_tiles
-from unspeck.data.repair import ALONE, Beyond, Repair, Rule, replace_flagged
+from unspeck.data.repair import ALONE, Beyond, Repair, Rule, replace_flagged, stacked
 from unspeck.data.sampling import GLANCE, Budget, Frames, OnError, choose_crops, read_crops
 from unspeck.data.scaling import Scaling
 from unspeck.data.source import Source
@@ -69,7 +69,7 @@ class MixtureAutoencoder(TrainedModel, DetectorCleaner):
     tol: float = 3e-3
 
     def repair(self, blocks: Sequence[NDArray], beyond: Beyond = ALONE) -> list[Repair]:
-        return self._replace(blocks, beyond, Rule(self.threshold, self.polarity))
+        return stacked(partial(self._replace, rule=Rule(self.threshold, self.polarity)), blocks, beyond)
 
     @property
     def corruption_(self) -> Corruption:
