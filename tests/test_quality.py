@@ -79,11 +79,6 @@ CASES = {
     "stuck at mid-grey": (CAMERA, lambda x: salt_and_pepper(x, 0.3, levels=(128, 128), **SEED), 0.5),
     "dust": (CAMERA, dust, 0.9),
     "dropped runs": (CAMERA, lambda x: dust(x, (1, 5), 0), 0.7),
-    "two levels": (
-        data.horse()[None, 60:252, 160:352] * np.uint8(255),
-        lambda x: salt_and_pepper(x, 0.05, **SEED),
-        1.0,
-    ),
     "single channels": (ASTRONAUT, lambda x: salt_and_pepper(x, 0.1, **SEED), 0.3),
     "whole pixels": (ASTRONAUT, lambda x: random_values(x, 0.15, whole_pixels=True, **SEED), 0.8),
     "spots on 16 bits": (SENSOR, lambda x: spots(x, 0.01, heights=(400, 9000), **SEED), 1.0),
@@ -153,3 +148,8 @@ def test_a_small_noisy_picture_with_a_mostly_missing_half_keeps_its_good_values(
     mask = unspeck.clean_images(dirty).mask
     assert mask[:, :32][hit[:, :32]].all()
     assert mask[~hit & ~np.isnan(dirty)].mean() < 0.01
+
+
+def test_a_dithered_picture_is_left_alone():
+    dithered = np.array(Image.fromarray(CAMERA[0]).convert("1").convert("L"))
+    assert not unspeck.clean_images(dithered, max_iter=100).mask.any()

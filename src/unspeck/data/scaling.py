@@ -10,7 +10,6 @@ from numpy.typing import DTypeLike, NDArray
 # float32 counts whole units exactly up to here. Anything further out is corrupt whatever its size.
 REACH = 2.0**23
 STEP_QUANTILE = 0.01
-TWO_LEVELS = 256  # the units between the only two levels of a picture, so that a speck can stand out at all
 
 
 def measure(planes: NDArray[np.float64]) -> tuple[float, float]:
@@ -20,8 +19,6 @@ def measure(planes: NDArray[np.float64]) -> tuple[float, float]:
         steps = np.abs(np.concatenate([np.diff(planes, axis=axis).ravel() for axis in (1, 2)]))
     steps = steps[(steps > 0) & np.isfinite(steps)]
     centre = np.quantile(present, 0.5, method="lower") if present.size else 0.0
-    if steps.size and steps.min() == steps.max() and np.ptp(present) == steps[0]:
-        return centre, steps[0] / TWO_LEVELS
     return centre, np.quantile(steps, STEP_QUANTILE, method="lower") if steps.size else 1.0
 
 
