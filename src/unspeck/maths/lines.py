@@ -110,6 +110,8 @@ def judge_runs(bands: NDArray, runs: Runs) -> tuple[NDArray[np.bool_], NDArray[n
     varied = np.count_nonzero((np.diff(above) != 0) & (np.diff(below) != 0) & run[:, 1:], axis=1) > np.maximum(
         lengths / 5, 20
     )
+    low, high = (extreme.reduce(above, axis=1, keepdims=True) for extreme in (np.fmin, np.fmax))
+    varied &= ((above > low) & (above < high)).any(axis=1)  # dithering varies too, but between two levels
     ridge = gap > 0.75 * median_where(np.abs(above - below), run & (gaps > 0))
     skirt = np.fmax(*(median_where(np.abs(far - near), run) for far, near in zip(farther, (above, below), strict=True)))
     dark, bright = (
