@@ -2,7 +2,6 @@
 
 import math
 import operator
-import sys
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from itertools import pairwise
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from unspeck.data.bands import EVERY_ROW
 from unspeck.data.errors import InputError
+from unspeck.data.extras import is_of
 from unspeck.data.repair import Repair, Repairs, plan, repair_unit
 from unspeck.data.source import SLAB_BYTES, ArraySource
 from unspeck.data.units import Span, Unit
@@ -21,8 +21,7 @@ PARTS = ("data", "mask", "score")
 
 
 def is_lazy(item: Any) -> bool:
-    """Whoever holds a Dask array has imported Dask, so it need not be installed for anyone else."""
-    return "dask.array" in sys.modules and isinstance(item, sys.modules["dask.array"].Array)
+    return is_of(item, "dask.array", "Array")
 
 
 class LazySource(ArraySource):

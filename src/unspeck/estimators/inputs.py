@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
 from unspeck.data.errors import InputError
+from unspeck.data.extras import is_of
 from unspeck.data.lazy import is_lazy, source_type
 from unspeck.data.source import ArraySource
 
@@ -31,11 +32,6 @@ def as_array(images: Any) -> NDArray:
         return np.asarray(images)
     except (ValueError, TypeError) as error:
         raise InputError(f"The input is not an array ({error}). Give an array, or a list of arrays.") from error
-
-
-def is_of(item: Any, library: str, kind: str) -> bool:
-    """Whoever holds such an object has imported its library, so nobody else need install it or wait for it."""
-    return library in sys.modules and isinstance(item, getattr(sys.modules[library], kind))
 
 
 def is_xarray(item: Any, kind: str) -> bool:

@@ -14,8 +14,9 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from unspeck.data.errors import InputError
+from unspeck.data.extras import is_of
 from unspeck.data.source import MAX_CHANNELS, ArraySource, Kind, Source, common_kind
-from unspeck.estimators.inputs import as_array, as_sources, check_number, is_of
+from unspeck.estimators.inputs import as_array, as_sources, check_number
 
 Facts = dict[str, Any]
 Arrays = dict[str, NDArray]

@@ -75,7 +75,7 @@ def settle(mixture: Mixture, canvas: Canvas, group: int, stale: Tensor, score: T
 
 def consult_guides(mixture: Mixture, canvas: Canvas, group: int, score: Tensor, estimate: Tensor) -> None:
     """Let the frames before and after refine the estimates, and add to the doubt. They never take from it."""
-    doubtful = (score > DOUBT).any(0).nonzero()[:, 0]
+    doubtful = where((score > DOUBT).any(0))
     for span in spans(doubtful.numel(), BATCH // len(score)):
         positions = doubtful[span]
         verdict = mixture(canvas, group, positions, torch.zeros_like(positions), guided=positions.numel())
